@@ -1,0 +1,36 @@
+"""Lower bounds that need no search."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from math import gcd
+
+from tensorgauge.packing.problem import Buffer, Proof, round_up
+
+
+def live_bound(buffers: Sequence[Buffer]) -> Proof:
+    """The most bytes live at once, with the padding that a common alignment forces."""
+    grain = gcd(*{b.alignment for b in buffers if b.size}) or 1
+    living = [b for b in buffers if b.size and b.lower < b.upper]
+    deaths = sorted(living, key=lambda b: b.upper, reverse=True)
+    paddings: list[tuple[int, int]] = []  # a heap of (-padding, upper)
+    live = most = when = 0
+    for buffer in sorted(living, key=lambda b: b.lower):
+        while deaths[-1].upper <= buffer.lower:
+            live -= round_up(deaths.pop().size, grain)
+        padding = -buffer.size % grain
+        live += buffer.size + padding
+        if padding:
+            heapq.heappush(paddings, (-padding, buffer.upper))
+        while paddings and paddings[0][1] <= buffer.lower:
+            heapq.heappop(paddings)
+        # The topmost buffer needs no padding, and the most padded one could be on top.
+        needed = live + paddings[0][0] if paddings else live
+        if needed > most:
+            most, when = needed, buffer.lower
+
+    largest = max(buffers, key=lambda b: b.size, default=None)
+    if largest and largest.size > most:  # its lifetime is empty, but it still lies in the arena
+        return Proof("live", largest.size, (largest.id,), largest.lower)
+    return Proof("live", most, tuple(b.id for b in living if b.lower <= when < b.upper), when)
