@@ -1,0 +1,52 @@
+"""Will a machine-learning model fit, what does it cost, and where does the time go?
+
+The public names are those in `__all__`, here and in the drop-in modules `pallas`, `relax`,
+`vulkan` and `ascend`. Every other module is internal and may change.
+"""
+
+from tensorgauge._version import __version__
+
+TYPE_CHECKING = False  # importing typing would add a third to the time of `--help`
+if TYPE_CHECKING:
+    from tensorgauge.api import FitReport, Report, analyze
+    from tensorgauge.errors import GapWarning, TensorGaugeError
+    from tensorgauge.quantity import Gap, Quantity
+    from tensorgauge.readers.custom import register_op
+
+_HOMES = {
+    "FitReport": "api",
+    "Gap": "quantity",
+    "GapWarning": "errors",
+    "Quantity": "quantity",
+    "Report": "api",
+    "TensorGaugeError": "errors",
+    "analyze": "api",
+    "register_op": "readers.custom",
+}
+_DROP_INS = ("ascend", "pallas", "relax", "vulkan")
+
+__all__ = [
+    "FitReport",
+    "Gap",
+    "GapWarning",
+    "Quantity",
+    "Report",
+    "TensorGaugeError",
+    "__version__",
+    "analyze",
+    "register_op",
+]
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    if name in _DROP_INS:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__]

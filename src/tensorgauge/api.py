@@ -1,0 +1,172 @@
+"""The Python interface."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensorgauge import files, readers, sym
+from tensorgauge.errors import UsageError
+from tensorgauge.ir import Graph
+from tensorgauge.ir.serialize import graph_to_dict
+from tensorgauge.memory import Policy
+from tensorgauge.quantity import Gap, Quantity
+from tensorgauge.readers.options import ReadOptions
+from tensorgauge.report import formats
+from tensorgauge.report.document import Document
+from tensorgauge.report.model import model_document
+from tensorgauge.stored_json import SCHEMA
+from tensorgauge.summary import Summary, summarize
+from tensorgauge.units import parse_amount
+
+if TYPE_CHECKING:
+    from tensorgauge.fit import Fit
+
+
+def analyze(
+    model: object,
+    /,
+    *example_inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+    inputs: Mapping[str, Sequence[int]] | None = None,
+    dynamic_shapes: Any = None,
+    training: bool = False,
+    optimizer: str | None = None,
+    autocast: Any = None,
+    loss: Any = None,
+    weight_dtype: str | None = None,
+    kv_dtype: str | None = None,
+    run_script: bool = False,
+    keep_inputs: bool = False,
+    copy_views: bool = False,
+    in_place: bool = False,
+    **example_kwargs: Any,
+) -> Report:
+    """Cost and memory of a model file, or of a live model called with these example inputs.
+
+    Nothing is computed and no weight is read. Keywords that are not listed here go to the model,
+    as does `kwargs`, which is for those whose names clash. docs/python.md describes each option.
+
+    >>> analyze("model.onnx", dims={"batch": 8}).macs.value
+    >>> analyze(torch_module, example_input, training=True, optimizer="adamw")
+    """
+    options = ReadOptions(
+        dims=dict(dims or {}),
+        inputs={name: tuple(shape) for name, shape in (inputs or {}).items()},
+        run_script=run_script,
+        dynamic_shapes=dynamic_shapes,
+        training=training,
+        optimizer=optimizer,
+        autocast=autocast,
+        loss=loss,
+        weight_dtype=weight_dtype,
+        kv_dtype=kv_dtype,
+    )
+    graph = readers.load(model, example_inputs, {**example_kwargs, **(kwargs or {})}, options)
+    paths = [Path(model).absolute()] if isinstance(model, str | os.PathLike) else []
+    return Report(summarize(graph, Policy(keep_inputs, copy_views, in_place)), paths)
+
+
+class _Result:
+    """What can be printed, saved or shown in a notebook."""
+
+    _document: Document
+    _inputs: list[Path]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same data as `--format json`."""
+        return self._document.to_dict()
+
+    def render(self, format: str = "text") -> str:
+        """As text, json, csv, markdown or html, or for a Report as dot or svg."""
+        file = io.StringIO()
+        formats.write(self._document, format, file)
+        return file.getvalue()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write atomically, in the format that the extension names."""
+        format = formats.format_of(Path(path))
+        with files.atomic_write(Path(path), self._inputs) as file:
+            formats.write(self._document, format, file)
+
+    def __repr__(self) -> str:
+        return self.render().rstrip()
+
+    def _repr_html_(self) -> str:
+        from tensorgauge.report.html import notebook_frame
+
+        return notebook_frame(self.render("html"))
+
+
+class Report(_Result):
+    """What `analyze` returns. Saved as JSON, it can be given to every command."""
+
+    def __init__(self, summary: Summary, inputs: Iterable[Path] = ()) -> None:
+        self._summary, self._inputs = summary, list(inputs)
+        self._document = model_document(summary)
+        totals = summary.totals
+        self.macs: Quantity = totals["macs"]
+        self.flops: Quantity = totals["flops"]
+        self.transcendentals: Quantity = totals["transcendentals"]
+        self.parameters: Quantity = totals["parameters"]
+        self.weight_bytes: Quantity = totals["weight_bytes"]
+        self.peak_activation_bytes: Quantity = totals["peak_activation_bytes"]
+        self.traffic_bytes: Quantity = totals["traffic_bytes"]
+        self.terms: dict[str, Quantity] = summary.terms
+        self.gaps: list[Gap] = list(summary.gaps)
+        self.notes: list[str] = list(summary.graph.notes)
+
+    def bind(self, **dims: int) -> Report:
+        """The report with these dimensions bound, without reading or tracing again."""
+        graph = readers.load(self._summary.graph, options=ReadOptions(dims))
+        return Report(summarize(graph, self._summary.memory.policy), self._inputs)
+
+    def fit(
+        self,
+        *,
+        device: str | os.PathLike[str] | None = None,
+        memory: int | str | None = None,
+        max: str | None = None,
+        reserve: int | str = 0,
+    ) -> FitReport:
+        """Whether it fits on `device` or in `memory`, and the largest dimension `max` that does."""
+        from tensorgauge.devices import find_device
+        from tensorgauge.fit import check_fit
+        from tensorgauge.report.fit import fit_document
+
+        if (device is None) == (memory is None):
+            raise UsageError("fit needs either device= or memory=")
+        spec = None if device is None else find_device(os.fspath(device))
+        fit = check_fit(
+            self._summary,
+            spec.capacity() if spec else parse_amount(str(memory)),
+            maximize=sym.identifier(max) if max else None,
+            reserve=parse_amount(str(reserve)),
+        )
+        return FitReport(fit, fit_document(fit, spec), self._inputs)
+
+    def save_graph(self, path: str | os.PathLike[str]) -> None:
+        """Save the graph alone, which every command reads with no framework installed."""
+        save_graph(self._summary.graph, Path(path), self._inputs)
+
+
+class FitReport(_Result):
+    """What `Report.fit` returns. `verdict` is "fits", "does-not-fit" or "cannot-tell"."""
+
+    def __init__(self, fit: Fit, document: Document, inputs: list[Path]) -> None:
+        self._document, self._inputs = document, inputs
+        self.verdict: str = fit.verdict
+        self.capacity_bytes: int = fit.capacity_bytes
+        self.terms: dict[str, Quantity] = fit.terms
+        self.total_bytes: Quantity = fit.total_bytes
+        self.largest: dict[str, int] = fit.largest
+
+
+def save_graph(graph: Graph, path: Path, inputs: Iterable[Path] = ()) -> None:
+    data = {"schema": SCHEMA, "document": "graph", "graph": graph_to_dict(graph)}
+    with files.atomic_write(path, inputs) as file:
+        formats.write_json(data, file)

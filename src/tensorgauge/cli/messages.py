@@ -1,0 +1,84 @@
+"""Errors, warnings and progress, all on standard error."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tensorgauge.report.plain import printable, shorten
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_LONGEST_MESSAGE = 1500
+_PROGRESS_DELAY_SECONDS = 0.4
+
+
+def show_error(message: str) -> None:
+    _show("error", message)
+
+
+def show_warning(message: str) -> None:
+    _show("warning", message)
+
+
+def _show(label: str, message: str) -> None:
+    print(f"tensorgauge: {label}: {printable(shorten(message, _LONGEST_MESSAGE))}", file=sys.stderr)
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Python warnings appear as one line each, without a source location."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: show_warning(str(message))
+        yield
+
+
+@contextmanager
+def progress(description: str, total: float | None = None) -> Iterator[Callable[..., None]]:
+    """Yields `update(done, description=None)`. Draws only on a terminal, and leaves no trace."""
+    display = _Display(description, total)
+    if not sys.stderr.isatty():
+        yield display.update
+        return
+    # Most work ends sooner than this, and then pays nothing for the display.
+    timer = threading.Timer(_PROGRESS_DELAY_SECONDS, display.start)
+    timer.start()
+    try:
+        yield display.update
+    finally:
+        timer.cancel()
+        timer.join()
+        display.stop()
+
+
+class _Display:
+    def __init__(self, description: str, total: float | None) -> None:
+        self._description, self._total = description, total
+        self._done = 0.0
+        self._bar: Progress | None = None
+
+    def start(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+        bar = Progress(
+            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+        )
+        bar.add_task(printable(self._description), total=self._total, completed=int(self._done))
+        bar.start()
+        self._bar = bar
+
+    def update(self, done: float, description: str | None = None) -> None:
+        self._done, self._description = done, description or self._description
+        if bar := self._bar:
+            bar.update(bar.task_ids[0], completed=done, description=printable(self._description))
+
+    def stop(self) -> None:
+        if self._bar:
+            self._bar.stop()

@@ -1,0 +1,26 @@
+"""Bytes that a node reads and writes, if each distinct operand crosses memory once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorgauge.ir import TensorType, ops
+from tensorgauge.ir.graph import bytes_of
+from tensorgauge.quantity import ZERO, Quantity, add_up
+
+
+def traffic(op: ops.Op, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Quantity:
+    main = ops.main_part(op)
+    if isinstance(main, ops.View | ops.Alloc):
+        return ZERO
+    pattern = main.pattern if isinstance(main, ops.Move) else "copy"
+    read = [tensor.nbytes for tensor in inputs]
+    written = [tensor.nbytes for tensor in outputs]
+    if pattern == "fill":
+        read = []
+    elif pattern == "gather" and inputs:
+        read[0] = add_up(bytes_of(inputs[0].dtype, tensor.elements) for tensor in outputs)
+    elif pattern == "update" and inputs:
+        read = read[1:]
+        written = [tensor.nbytes for tensor in inputs[1:] if tensor.dtype == inputs[0].dtype]
+    return add_up(read + written)

@@ -1,0 +1,121 @@
+"""The device file format. docs/devices.md describes it for users."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tensorgauge import files
+from tensorgauge.errors import InputError, UsageError, did_you_mean
+from tensorgauge.ir.dtypes import DTYPES
+from tensorgauge.stored_json import SCHEMA, check_schema
+from tensorgauge.units import parse_amount
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_BUILTIN = Path(__file__).parent / "builtin"
+_KEYS = ("schema", "name", "title", "notes", "source", "second_hand", "memory", "bandwidth")
+_RATE_TABLES = ("matrix", "vector")
+_RATE_KEYS = {*DTYPES, "tf32", "float8"}
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    value: int
+    source: str
+    second_hand: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    name: str
+    title: str
+    memory: Figure | None  # bytes
+    bandwidth: Figure | None  # bytes per second
+    matrix: dict[str, Figure]  # dense operations per second, by dtype
+    vector: dict[str, Figure]
+    notes: tuple[str, ...] = ()
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        named = {"memory": self.memory, "bandwidth": self.bandwidth}
+        named |= {f"matrix.{dtype}": figure for dtype, figure in self.matrix.items()}
+        named |= {f"vector.{dtype}": figure for dtype, figure in self.vector.items()}
+        return ((name, figure) for name, figure in named.items() if figure)
+
+    def capacity(self) -> int:
+        if self.memory is None:
+            raise UsageError(f"device {self.name!r} states no memory; add it, or use --memory")
+        return self.memory.value
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"notes": list(self.notes)}
+
+
+def builtin_devices() -> list[Device]:
+    return [read_device(path) for path in sorted(_BUILTIN.glob("*.toml"))]
+
+
+def find_device(name_or_path: str | Path) -> Device:
+    builtin = {path.stem: path for path in sorted(_BUILTIN.glob("*.toml"))}
+    path = Path(name_or_path)
+    name = str(name_or_path).lower().replace("_", "-").replace(" ", "-")
+    if name in builtin and not path.is_file():
+        return read_device(builtin[name])
+    if path.is_file() or path.suffix == ".toml" or len(path.parts) > 1:
+        return read_device(path)
+    raise UsageError(
+        f"no device is named {str(name_or_path)!r}.{did_you_mean(name, builtin)} "
+        "`tensorgauge devices` lists them all; a path to a TOML file works too"
+    )
+
+
+def read_device(path: Path) -> Device:
+    head = files.read_head(path)
+    try:
+        data = tomllib.loads(path.read_bytes().decode(json.detect_encoding(head)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not a TOML device file: {error}") from None
+    check_schema(data.get("schema", SCHEMA), path)
+    with files.naming(path):
+        _check_keys(data, {*_KEYS, *_RATE_TABLES}, "")
+        origin = {"source": data.get("source", path.name), "second_hand": data.get("second_hand")}
+        memory, bandwidth = (
+            _figure(key, data[key], origin) if key in data else None
+            for key in ("memory", "bandwidth")
+        )
+        matrix, vector = (_rates(table, data.get(table, {}), origin) for table in _RATE_TABLES)
+    name, notes = str(data.get("name", path.stem)), data.get("notes", [])
+    notes = tuple(map(str, notes if isinstance(notes, list) else [notes]))
+    return Device(name, str(data.get("title", name)), memory, bandwidth, matrix, vector, notes)
+
+
+def _rates(table: str, entries: Any, origin: dict[str, Any]) -> dict[str, Figure]:
+    if not isinstance(entries, dict):
+        raise InputError(f"{table} must be a table of rates by dtype")
+    _check_keys(entries, _RATE_KEYS, f"{table}.")
+    return {dtype: _figure(f"{table}.{dtype}", entry, origin) for dtype, entry in entries.items()}
+
+
+def _figure(key: str, entry: Any, origin: dict[str, Any]) -> Figure:
+    fields = origin | (entry if isinstance(entry, dict) else {"value": entry})
+    _check_keys(fields, {"value", *origin}, f"{key}.")
+    try:
+        value = parse_amount(str(fields.get("value", "")).removesuffix("/s"))
+    except UsageError as error:
+        raise InputError(f"{key}: {error}") from None
+    if value == 0:
+        raise InputError(f"{key} must be more than 0; leave it out if it is not known")
+    return Figure(value, str(fields["source"]), bool(fields["second_hand"]))
+
+
+def _check_keys(table: dict[str, Any], allowed: set[str], prefix: str) -> None:
+    for key in table:
+        if key not in allowed:
+            raise InputError(f"unknown key {prefix + key!r}.{did_you_mean(key, sorted(allowed))}")

@@ -1,0 +1,142 @@
+"""The graph that every reader builds and every analysis reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from tensorgauge import sym
+from tensorgauge.ir.dtypes import NARROWEST_BITS, WIDEST_BITS, DType
+from tensorgauge.quantity import UNBOUNDED, Gap, Quantity
+from tensorgauge.sym import Dim
+
+if TYPE_CHECKING:
+    from tensorgauge.ir.ops import Op
+
+Shape = tuple[Dim, ...]
+
+# weight: counts as parameters. state: stored, but no parameter (running statistics, optimizer
+# state, a KV cache). constant: a literal or shape operand, counted in neither.
+Role = Literal["input", "weight", "state", "constant", "temporary"]
+STORED_ROLES = ("weight", "state", "constant")
+
+# dataflow: nodes are in execution order and joined by their values, so lifetimes exist.
+# allocations: Alloc nodes are the runtime's real buffers. timings: nodes have measured times.
+Fact = Literal["dataflow", "allocations", "timings"]
+
+
+class TensorType:
+    """Immutable. `shape` is None when not even the rank is known."""
+
+    __slots__ = ("_hash", "dtype", "elements", "nbytes", "shape")
+
+    def __init__(self, dtype: DType, shape: Shape | None) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.elements = None if shape is None else sym.product(shape)
+        self.nbytes = bytes_of(dtype, self.elements)
+        self._hash = hash((dtype, shape))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TensorType) and (self.dtype, self.shape) == (
+            other.dtype,
+            other.shape,
+        )
+
+    def __repr__(self) -> str:
+        dims = "?" if self.shape is None else ", ".join(map(str, self.shape))
+        return f"{self.dtype.name}[{dims}]"
+
+
+def bytes_of(dtype: DType, elements: Dim | None) -> Quantity:
+    """Rounded up to a whole byte once per tensor."""
+    if elements is None or dtype.kind == "string":
+        return UNBOUNDED
+    if dtype.bits is None:
+        return Quantity(sym.ceildiv(elements * NARROWEST_BITS, 8), elements * (WIDEST_BITS // 8))
+    if dtype.bits % 8 == 0:
+        return Quantity.exact(elements * (dtype.bits // 8))
+    return Quantity.exact(sym.ceildiv(elements * dtype.bits, 8))
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    """A tensor. Its identity is the object, so a tied weight is one Value used twice."""
+
+    name: str
+    type: TensorType
+    role: Role = "temporary"
+    base: Value | None = None  # whose storage it shares, where the source guarantees that
+    term: str = ""  # its own line in a memory verdict, such as "gradients" or "kv_cache"
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    op: Op
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    native: str  # the operator's name in the source
+    scope: str = ""  # module path, with "/" between its parts
+    time_ms: float | None = None
+    details: dict[str, str] | None = None  # facts that only one source has, such as a kernel name
+
+
+@dataclass(frozen=True, slots=True)
+class Dimension:
+    """A symbol that the user can bind: of an input, of a data-dependent size, or of a loop."""
+
+    name: str
+    origin: Literal["input", "data-dependent", "loop-trips"] = "input"
+    lo: int = 1
+    hi: int | None = None
+    node: str = ""  # where it arises, unless it belongs to an input
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Graph:
+    """Nodes in execution order. A body uses only its own inputs and stored values.
+
+    The fields from `stored` on describe the whole model, and are set on the outermost graph alone.
+    """
+
+    name: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    nodes: list[Node]
+    stored: tuple[Value, ...] = ()
+    dimensions: dict[str, Dimension] = field(default_factory=dict)  # those still unbound
+    bound: dict[str, int] = field(default_factory=dict)
+    source: str = ""  # the reader's name
+    facts: tuple[Fact, ...] = ("dataflow",)
+    gaps: tuple[Gap, ...] = ()  # those that no node or type shows
+    notes: tuple[str, ...] = ()  # sentences for the report
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"
+
+    def probe(self, names: set[str]) -> dict[str, int]:
+        """Sizes at which to rank formulas. A result that depends on them must show them."""
+        sizes = {}
+        for name in sorted(names):
+            dimension = self.dimensions.get(name) or Dimension(name)
+            typical = 1 if "batch" in name.lower() else 128
+            capped = typical if dimension.hi is None else min(typical, dimension.hi)
+            sizes[name] = max(dimension.lo, capped)
+        return sizes
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph and every body inside it, each once."""
+        pending, seen = [self], {self}
+        while pending:
+            graph = pending.pop()
+            yield graph
+            for node in graph.nodes:
+                for body in node.op.bodies:
+                    if body not in seen:
+                        seen.add(body)
+                        pending.append(body)

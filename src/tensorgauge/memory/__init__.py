@@ -1,0 +1,14 @@
+"""Aliases, lifetimes and the peak."""
+
+from tensorgauge.memory.lifetimes import DEFAULT_POLICY, Lifetimes, Policy, Span, find_lifetimes
+from tensorgauge.memory.peak import Memory, analyze_memory
+
+__all__ = [
+    "DEFAULT_POLICY",
+    "Lifetimes",
+    "Memory",
+    "Policy",
+    "Span",
+    "analyze_memory",
+    "find_lifetimes",
+]

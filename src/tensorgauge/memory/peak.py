@@ -1,0 +1,151 @@
+"""The most bytes live at once, and where that is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tensorgauge import sym
+from tensorgauge.errors import LimitError
+from tensorgauge.ir import Graph, Node, Value, ops
+from tensorgauge.memory.lifetimes import DEFAULT_POLICY, Lifetimes, Policy, Span, find_lifetimes
+from tensorgauge.quantity import ZERO, Gap, Quantity, add_up, merge_gaps, one_of
+from tensorgauge.sym import Dim
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    peak: Quantity
+    policy: Policy
+    lifetimes: Lifetimes
+    body_bytes: dict[int, Quantity]  # by step: what a body needs beyond its node's outputs
+    step: int = 0
+    node: Node | None = None
+    live: tuple[Value, ...] = ()  # at `step`, largest first
+    located_at: dict[str, int] = field(default_factory=dict)  # empty if `step` is always the peak
+    gaps: tuple[Gap, ...] = ()
+
+    def timeline(self) -> list[Dim]:
+        """The bytes live at each step; a lower bound where a size is a range."""
+        running, sizes = sym.Sum(), []
+        for changes in _changes(self.lifetimes, self.body_bytes, upper=False)[:-1]:
+            for size, sign in changes:
+                running.add(size, sign)
+            sizes.append(running.result())
+        return sizes
+
+
+def analyze_memory(graph: Graph, policy: Policy = DEFAULT_POLICY) -> Memory:
+    if "dataflow" not in graph.facts:
+        gap = Gap("missing-facts", "dataflow")
+        return Memory(Quantity(0, None), policy, Lifetimes([], {}, 0), {}, gaps=(gap,))
+    analysis = _Analysis(policy)
+    lifetimes = find_lifetimes(graph, policy)
+    body_bytes = analysis.body_bytes(graph)
+    peak, candidates = analysis.peak(lifetimes, body_bytes)
+
+    probe = graph.probe(sym.symbols_of(*candidates))
+    step = candidates[max(candidates, key=lambda size: Quantity.exact(size).min_at(probe))]
+    live = [span.value for span in lifetimes.spans if span.lower <= step < span.upper]
+    live.sort(key=lambda value: -value.type.nbytes.min_at(probe))
+    if peak.is_range:
+        peak = Quantity(peak.lo, peak.hi, _responsible(graph, lifetimes.spans, body_bytes))
+    return Memory(
+        peak,
+        policy,
+        lifetimes,
+        body_bytes,
+        step,
+        graph.nodes[step] if graph.nodes else None,
+        tuple(live),
+        {} if peak.lo in candidates else probe,
+        merge_gaps(analysis.gaps),
+    )
+
+
+class _Analysis:
+    def __init__(self, policy: Policy) -> None:
+        self.gaps: list[Gap] = []
+        self._policy = policy
+        self._body_peaks: dict[Graph, Quantity] = {}
+
+    def peak(
+        self, lifetimes: Lifetimes, body_bytes: dict[int, Quantity]
+    ) -> tuple[Quantity, dict[Dim, int]]:
+        """The peak, and the live sizes that may be its lower bound, each with its step."""
+        sizes = {span.value.type.nbytes for span in lifetimes.spans} | set(body_bytes.values())
+        candidates = _candidates(_changes(lifetimes, body_bytes, upper=False))
+        try:
+            lo = sym.maximum(*candidates)
+            if any(size.hi is None for size in sizes):
+                return Quantity(lo, None), candidates
+            if not any(size.is_range for size in sizes):
+                return Quantity.exact(lo), candidates
+            hi = sym.maximum(*_candidates(_changes(lifetimes, body_bytes, upper=True)))
+        except LimitError:
+            self.gaps.append(Gap("complex-formula", "peak_activation_bytes"))
+            return Quantity(
+                max(sym.lower_bound(size) or 0 for size in candidates), None
+            ), candidates
+        return Quantity(lo, hi), candidates
+
+    def body_bytes(self, graph: Graph) -> dict[int, Quantity]:
+        return {i: self._inside(node) for i, node in enumerate(graph.nodes) if node.op.bodies}
+
+    def _inside(self, node: Node) -> Quantity:
+        peaks = [self._body_peak(body) for body in node.op.bodies]
+        if isinstance(node.op, ops.Loop):
+            if node.op.trips == 0:
+                return ZERO
+            # The node's outputs hold the state between trips, so the body's come on top.
+            return Quantity(sym.maximum(*(peak.lo for peak in peaks)), one_of(peaks).hi)
+        # A call's or a branch's outputs are its body's, and are counted outside already.
+        outputs = add_up(value.type.nbytes for value in node.outputs if value.base is None).lo
+        peak = one_of(peaks)
+        hi = None if peak.hi is None else sym.maximum(peak.hi - outputs, 0)
+        extra = Quantity(sym.maximum(peak.lo - outputs, 0), hi)
+        if extra.is_range and len(set(peaks)) > 1:
+            self.gaps.append(Gap("branch", node.name, (node.name,)))
+        return extra
+
+    def _body_peak(self, body: Graph) -> Quantity:
+        if body not in self._body_peaks:
+            lifetimes = find_lifetimes(body, self._policy, body=True)
+            self._body_peaks[body] = self.peak(lifetimes, self.body_bytes(body))[0]
+        return self._body_peaks[body]
+
+
+def _changes(
+    lifetimes: Lifetimes, body_bytes: dict[int, Quantity], *, upper: bool
+) -> list[list[tuple[Dim, int]]]:
+    """For each step, the sizes that come (+1) and go (-1) just before it."""
+    changes: list[list[tuple[Dim, int]]] = [[] for _ in range(lifetimes.steps + 1)]
+    sized = [(span.value.type.nbytes, span.lower, span.upper) for span in lifetimes.spans]
+    sized += ((size, step, step + 1) for step, size in body_bytes.items())
+    for quantity, start, end in sized:
+        size = quantity.hi if upper and quantity.hi is not None else quantity.lo
+        changes[start].append((size, 1))
+        changes[end].append((size, -1))
+    return changes
+
+
+def _candidates(changes: list[list[tuple[Dim, int]]]) -> dict[Dim, int]:
+    """The largest live size for each symbolic part, with the first step that has it."""
+    running = sym.Sum()
+    best: dict[object, tuple[int, int, Dim]] = {}
+    for step, step_changes in enumerate(changes[:-1]):
+        for size, sign in step_changes:
+            running.add(size, sign)
+        symbolic_part = frozenset(running.terms.items()) if running.terms else None
+        known = best.get(symbolic_part)
+        if known is None or running.constant > known[0]:
+            best[symbolic_part] = running.constant, step, running.result()
+    return {size: step for _, step, size in sorted(best.values(), key=lambda found: found[1])}
+
+
+def _responsible(
+    graph: Graph, spans: Iterable[Span], body_bytes: dict[int, Quantity]
+) -> tuple[str, ...]:
+    steps = {span.lower for span in spans if span.value.type.nbytes.is_range}
+    steps |= {step for step, size in body_bytes.items() if size.is_range}
+    return tuple(graph.nodes[step].name for step in sorted(steps) if graph.nodes)

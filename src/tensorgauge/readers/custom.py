@@ -1,0 +1,54 @@
+"""Operators that the user describes. Every reader looks here before its own rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tensorgauge import sym
+from tensorgauge.errors import UsageError
+from tensorgauge.ir import TensorType, ops
+
+Rule = Callable[[list[Any], list[Any]], Mapping[str, Any]]
+
+_KEYS = ("macs", "flops", "transcendentals")
+_RULES: dict[str, Rule] = {}
+
+
+def register_op(op: object, rule: Rule) -> None:
+    """State the work of an operator that tensorgauge does not know.
+
+    `op` is its name as a gap shows it, or the PyTorch operator or JAX primitive itself.
+    `rule(input_shapes, output_shapes)` returns any of `macs`, `flops` (beyond those of the MACs)
+    and `transcendentals`. Sizes may be symbolic; they support `+ - * // %`.
+
+    >>> register_op("mylib::cube", lambda ins, outs: {"flops": 2 * math.prod(ins[0])})
+    """
+    name = getattr(op, "_qualname", None) or getattr(op, "name", None) or op
+    _RULES[_key(str(name() if callable(name) else name))] = rule
+
+
+def describe(
+    name: str, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+) -> ops.Op | None:
+    """The user's description of `name`. One given without an overload covers them all."""
+    if not _RULES:
+        return None
+    rule = _RULES.get(_key(name)) or _RULES.get(_key(name).rpartition(".")[0])
+    if rule is None:
+        return None
+    if any(tensor.shape is None for tensor in (*inputs, *outputs)):
+        return ops.Opaque(name, "unknown-shape")
+    counts = rule([tensor.shape for tensor in inputs], [tensor.shape for tensor in outputs])
+    if not isinstance(counts, Mapping) or not all(
+        key in _KEYS and (isinstance(count, sym.Expr) or (isinstance(count, int) and count >= 0))
+        for key, count in counts.items()
+    ):
+        raise UsageError(
+            f"the rule for {name} must return integers under {', '.join(_KEYS)}, not {counts!r}"
+        )
+    return ops.Counted(**counts)
+
+
+def _key(name: str) -> str:
+    return name.replace("::", ".").removesuffix(".default")

@@ -1,0 +1,38 @@
+"""What the user may tell a reader."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorgauge.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOptions:
+    """`load` applies `dims` and `inputs` afterwards, so a reader may ignore them.
+
+    One that uses a dimension while reading records it in `Graph.bound`.
+    """
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    inputs: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    run_script: bool = False  # the user allows reading a format that executes code
+    # For live PyTorch models.
+    dynamic_shapes: Any = None
+    training: bool = False
+    optimizer: str | None = None
+    autocast: Any = None
+    loss: Any = None
+    # For language models described by a config.
+    weight_dtype: str | None = None
+    kv_dtype: str | None = None
+
+    def __post_init__(self) -> None:
+        sizes = [*self.dims.items(), *((n, d) for n, shape in self.inputs.items() for d in shape)]
+        for name, size in sizes:
+            if not isinstance(size, int) or isinstance(size, bool) or not 0 <= size < 2**63:
+                raise UsageError(
+                    f"the size of {name} must be a whole number from 0 up, not {size!r}"
+                )

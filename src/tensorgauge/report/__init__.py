@@ -1,0 +1,1 @@
+"""Results to a Document, and a Document to each format. Nothing here computes a figure."""

@@ -1,0 +1,80 @@
+"""The `devices` command's document."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tensorgauge.devices import Device, Figure
+from tensorgauge.report.document import Block, Column, CsvCell, Document, Table, Text
+from tensorgauge.units import format_bytes
+
+_RATES = {"FP32": ("float32",), "16-bit": ("float16", "bfloat16"), "INT8": ("int8",)}
+
+
+def devices_document(devices: Sequence[Device]) -> Document:
+    single = len(devices) == 1
+    return Document(
+        "devices",
+        devices[0].title if single else "Devices",
+        lambda: _details(devices[0]) if single else _overview(devices),
+        lambda: {"devices": [device.to_dict() for device in devices]},
+        lambda: _rows(devices),
+    )
+
+
+def _overview(devices: Sequence[Device]) -> Iterator[Block]:
+    titles = ("Memory", "GB/s", *_RATES)
+    columns = [Column("Name"), *(Column(title, "number") for title in titles), Column("Sources")]
+    sources: dict[str, int] = {}
+    rows = []
+    for device in devices:
+        rates = [
+            next((device.matrix[name] for name in names if name in device.matrix), None)
+            for names in _RATES.values()
+        ]
+        cited = {sources.setdefault(_origin(f), len(sources) + 1) for _, f in device.figures()}
+        second_hand = any(figure.second_hand for _, figure in device.figures())
+        rows.append(
+            [
+                device.name,
+                format_bytes(device.memory.value) if device.memory else "-",
+                _scaled(device.bandwidth, 10**9),
+                *(_scaled(rate, 10**12) for rate in rates),
+                ", ".join(map(str, sorted(cited))) + (" second-hand" if second_hand else ""),
+            ]
+        )
+    yield Table("", columns, rows)
+    yield Text(
+        "Dense matrix rates in TFLOP/s or TOP/s. `tensorgauge devices NAME` shows all.", "quiet"
+    )
+    listed = [(str(number), source) for source, number in sources.items()]
+    yield Table("Sources", [Column("", "number"), Column("")], listed)
+
+
+def _details(device: Device) -> Iterator[Block]:
+    rows = [(name, _with_unit(name, figure), _origin(figure)) for name, figure in device.figures()]
+    yield Table("", [Column("Figure"), Column("Value", "number"), Column("Source")], rows)
+    yield from (Text(note, "quiet") for note in device.notes)
+
+
+def _rows(devices: Sequence[Device]) -> Iterator[Sequence[CsvCell]]:
+    yield ("device", "figure", "value", "source", "second_hand")
+    for device in devices:
+        for name, figure in device.figures():
+            yield (device.name, name, figure.value, figure.source, str(figure.second_hand).lower())
+
+
+def _origin(figure: Figure) -> str:
+    return figure.source + (" (second-hand)" if figure.second_hand else "")
+
+
+def _scaled(figure: Figure | None, unit: int) -> str:
+    return f"{figure.value / unit:,.5g}" if figure else "-"
+
+
+def _with_unit(name: str, figure: Figure) -> str:
+    if name == "memory":
+        return format_bytes(figure.value)
+    if name == "bandwidth":
+        return f"{_scaled(figure, 10**9)} GB/s"
+    return f"{_scaled(figure, 10**12)} {'TOP/s' if 'int' in name else 'TFLOP/s'}"

@@ -1,0 +1,77 @@
+"""Quantities and gaps in words, the same in every command."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from tensorgauge.ir import Graph
+from tensorgauge.quantity import GAP_KINDS, Gap, Quantity
+from tensorgauge.report.document import Block, Column, CsvCell, Table, Text
+from tensorgauge.units import format_bytes, format_count
+
+_LONGEST_FORMULA = 240
+
+
+def describe(quantity: Quantity, number: Callable[[int], str] = format_count) -> str:
+    """A rounded number, a formula, or a range."""
+    if quantity.value is not None:
+        return number(quantity.value)
+    if not quantity.is_range:
+        return _formula(str(quantity.lo))
+    lo = number(quantity.lo) if isinstance(quantity.lo, int) else _formula(str(quantity.lo))
+    if quantity.hi is None:
+        return "unknown" if quantity.lo == 0 else f"at least {lo}"
+    hi = number(quantity.hi) if isinstance(quantity.hi, int) else _formula(str(quantity.hi))
+    return f"{lo} to {hi}"
+
+
+def describe_bytes(quantity: Quantity) -> str:
+    return describe(quantity, format_bytes) + (" B" if quantity.symbols else "")
+
+
+def in_full(quantity: Quantity) -> str:
+    """Every digit of an exact figure, to stand beside the rounded one."""
+    return f"{quantity.value:,}" if (quantity.value or 0) >= 1000 else ""
+
+
+def csv_cell(quantity: Quantity) -> CsvCell:
+    """An integer when exact; otherwise text, which a spreadsheet will not sum by mistake."""
+    if not quantity.is_range:
+        return quantity.formula or quantity.value
+    return f"{quantity.lo}..{'' if quantity.hi is None else quantity.hi}"
+
+
+def gap_blocks(gaps: Sequence[Gap], most: int = 6) -> Iterator[Block]:
+    if not gaps:
+        return
+    rows = [(gap.kind, gap.name, _node_list(gap.nodes)) for gap in gaps[:most]]
+    columns = [Column("Kind"), Column("Name", "name"), Column("Nodes", "name")]
+    yield Table(f"Gaps ({len(gaps)})", columns, rows)
+    if len(gaps) > most:
+        yield Text(f"{len(gaps) - most:,} more are in --format json.", "quiet")
+    for kind in dict.fromkeys(gap.kind for gap in gaps):
+        if kind in GAP_KINDS:
+            yield Text(f"{kind}: {GAP_KINDS[kind]}.", "warning")
+
+
+def binding_hint(graph: Graph, names: set[str], most: int = 8) -> Iterator[Block]:
+    """The flags that would turn formulas over `names` into numbers."""
+    unbound = [name for name in graph.dimensions if name in names]
+    if unbound:
+        flags = " ".join(f"--dim {name}=N" for name in unbound[:most])
+        more = f" (and {len(unbound) - most} more, in --format json)" if unbound[most:] else ""
+        yield Text(f"For numbers, add: {flags}{more}", "warning")
+
+
+def settings(dims: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in dims.items())
+
+
+def _formula(text: str) -> str:
+    if len(text) <= _LONGEST_FORMULA:
+        return text
+    return f"{text[: _LONGEST_FORMULA - 40]}… (whole in --format json)"
+
+
+def _node_list(nodes: Sequence[str]) -> str:
+    return f"{nodes[0]} and {len(nodes) - 1:,} more" if len(nodes) > 1 else "".join(nodes)

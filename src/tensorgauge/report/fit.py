@@ -1,0 +1,104 @@
+"""The `fit` command's document."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tensorgauge.devices import Device
+from tensorgauge.fit.verdict import LEFT_OUT, Fit
+from tensorgauge.quantity import Quantity
+from tensorgauge.report.document import Bar, Block, Column, CsvCell, Document, Table, Text
+from tensorgauge.report.figures import binding_hint, csv_cell, describe_bytes, gap_blocks, in_full
+from tensorgauge.report.model import model_title
+from tensorgauge.units import format_bytes
+
+
+def fit_document(fit: Fit, device: Device | None = None) -> Document:
+    return Document(
+        "fit",
+        model_title(fit.summary.graph),
+        lambda: _blocks(fit, device),
+        lambda: _data(fit, device),
+        lambda: _rows(fit),
+    )
+
+
+def _blocks(fit: Fit, device: Device | None) -> Iterator[Block]:
+    yield _verdict(fit, device)
+    for name, size in fit.largest.items():
+        yield Text(f"Largest {name} that fits: {size:,}", "good")
+    yield from (Text(note, "warning") for note in fit.notes)
+    yield _terms(fit)
+    yield from binding_hint(fit.summary.graph, fit.total_bytes.symbols)
+    yield Text(f"Policy: graph order, {fit.summary.memory.policy.describe()}.", "quiet")
+    yield Text(f"Left out: {', '.join(LEFT_OUT)}. --reserve SIZE allows for them.", "quiet")
+    if device and device.memory:
+        origin = "second-hand, from" if device.memory.second_hand else "from"
+        yield Text(f"The capacity is {origin} {device.memory.source}.", "quiet")
+    yield from gap_blocks(fit.summary.gaps)
+    yield from (Text(note, "quiet") for note in fit.summary.graph.notes)
+
+
+def _verdict(fit: Fit, device: Device | None) -> Text:
+    total, capacity = fit.total_bytes, fit.capacity_bytes
+    room = format_bytes(capacity) + (f" ({device.title})" if device else "")
+    at_least = "" if total.value is not None else "at least "
+    if fit.verdict == "fits":
+        spare = format_bytes(capacity - (total.max or 0))
+        return Text(f"Fits in {room}, with {at_least}{spare} to spare.", "good")
+    if fit.verdict == "does-not-fit":
+        over = format_bytes(total.min - capacity)
+        return Text(f"Does not fit in {room}: {at_least}{over} over.", "bad")
+    most = "with no upper bound" if total.max is None else f"and at most {format_bytes(total.max)}"
+    needs = f"it needs at least {format_bytes(total.min)}, {most}"
+    return Text(f"Cannot tell whether it fits in {room}: {needs}.", "warning")
+
+
+def _terms(fit: Fit) -> Table:
+    named = {name.replace("_", " "): size for name, size in _with_total(fit).items()}
+    if fit.total_bytes.value is None:
+        plain = [(name, describe_bytes(size)) for name, size in named.items()]
+        return Table("", [Column("Term"), Column("Size")], plain)
+    rows: list[list[str | Bar]] = [
+        [
+            name,
+            describe_bytes(size),
+            in_full(size),
+            Bar(min(size.min, 10**30) / max(fit.capacity_bytes, 1)),
+        ]
+        for name, size in named.items()
+    ]
+    numbers = [Column("Size", "number"), Column("Bytes", "number")]
+    return Table("", [Column("Term"), *numbers, Column("Share of capacity")], rows)
+
+
+def _with_total(fit: Fit) -> dict[str, Quantity]:
+    return {**fit.terms, "total": fit.total_bytes}
+
+
+def _data(fit: Fit, device: Device | None) -> dict[str, Any]:
+    graph = fit.summary.graph
+    return {
+        "model": {"name": graph.name, "source": graph.source},
+        "verdict": fit.verdict,
+        "device": device.name if device else None,
+        "capacity_bytes": fit.capacity_bytes,
+        "terms": {name: size.to_dict() for name, size in fit.terms.items()},
+        "total_bytes": fit.total_bytes.to_dict(),
+        "largest": fit.largest,
+        "dims": graph.bound,
+        "policy": asdict(fit.summary.memory.policy),
+        "left_out": list(LEFT_OUT),
+        "gaps": [gap.to_dict() for gap in fit.summary.gaps],
+        "notes": [*fit.notes, *graph.notes],
+    }
+
+
+def _rows(fit: Fit) -> Iterator[Sequence[CsvCell]]:
+    yield ("item", "value")
+    yield from ((name, csv_cell(size)) for name, size in _with_total(fit).items())
+    yield ("capacity", fit.capacity_bytes)
+    yield ("verdict", fit.verdict)
+    yield from ((f"largest {name}", size) for name, size in fit.largest.items())

@@ -1,0 +1,163 @@
+"""The `report` command's document: what a reader sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from tensorgauge.cost import Work
+from tensorgauge.cost.stored import count_bytes, stored_values
+from tensorgauge.ir import Graph
+from tensorgauge.quantity import ZERO, Quantity
+from tensorgauge.report.document import Bar, Block, Column, Document, Table, Text
+from tensorgauge.report.figures import (
+    binding_hint,
+    describe,
+    describe_bytes,
+    gap_blocks,
+    in_full,
+    settings,
+)
+from tensorgauge.report.model_data import GroupBy, model_data, model_rows
+from tensorgauge.summary import Group, Summary, bytes_by
+
+_LABELS = {
+    "macs": "MACs",
+    "flops": "FLOPs",
+    "transcendentals": "Transcendentals",
+    "parameters": "Parameters",
+    "weight_bytes": "Weights",
+    "state_bytes": "State",
+    "peak_activation_bytes": "Peak activations",
+    "traffic_bytes": "Traffic",
+    "collective_bytes": "Collective traffic",
+}
+_SHOWN_IF_ANY = ("state_bytes", "collective_bytes")
+_LIVE_SHOWN = 4
+
+
+def model_document(summary: Summary, *, top: int = 8, by: GroupBy = "layer") -> Document:
+    return Document(
+        "report",
+        model_title(summary.graph),
+        lambda: _blocks(summary, top, by),
+        lambda: model_data(summary),
+        lambda: model_rows(summary, by),
+    )
+
+
+def model_title(graph: Graph) -> str:
+    facts = [graph.source, f"{len(graph.nodes):,} nodes", settings(graph.bound)]
+    return f"{graph.name} ({', '.join(filter(None, facts))})"
+
+
+def _blocks(summary: Summary, top: int, by: GroupBy) -> Iterator[Block]:
+    yield _totals(summary)
+    yield from binding_hint(summary.graph, {n for q in summary.totals.values() for n in q.symbols})
+    yield from _heaviest(summary, top, by)
+    yield from _peak(summary, top)
+    yield from gap_blocks(summary.gaps)
+    if not summary.gaps:
+        yield Text("No gaps: every operator, dtype and shape is known.", "good")
+    yield from (Text(note, "quiet") for note in summary.graph.notes)
+
+
+def _totals(summary: Summary) -> Table:
+    figures = [
+        (label, summary.totals[key], key.endswith("bytes"))
+        for key, label in _LABELS.items()
+        if key not in _SHOWN_IF_ANY or summary.totals[key] != ZERO
+    ]
+    figures += [(term.replace("_", " ").capitalize(), q, True) for term, q in summary.terms.items()]
+    if summary.per_device:
+        figures.append(("MACs per device", summary.per_device.macs, False))
+    by_dtype = bytes_by(lambda value: value.type.dtype.name, stored_values(summary.graph, "weight"))
+    exact = all(quantity.value is not None for _, quantity, _ in figures)
+    rows = []
+    for label, quantity, is_bytes in figures:
+        row = [label, describe_bytes(quantity) if is_bytes else describe(quantity)]
+        if exact:
+            row += [in_full(quantity), _dtype_split(by_dtype) if label == "Weights" else ""]
+        rows.append(row)
+    columns = [Column(""), Column("", "number"), Column("", "number"), Column("")]
+    return Table("Totals", columns if exact else [Column(""), Column("")], rows)
+
+
+def _dtype_split(by_dtype: dict[str, Quantity]) -> str:
+    if len(by_dtype) == 1:
+        return next(iter(by_dtype))
+    ranked = sorted(by_dtype.items(), key=lambda item: -item[1].min)
+    return ", ".join(f"{name} {describe_bytes(size)}" for name, size in ranked[:3])
+
+
+def _heaviest(summary: Summary, top: int, by: GroupBy) -> Iterator[Block]:
+    total = summary.cost.total
+    probe = summary.graph.probe(total.flops.symbols | total.traffic_bytes.symbols)
+    # A model that only moves data is ranked by traffic.
+    field = "flops" if total.flops.lo != 0 else "traffic_bytes"
+    ranks: dict[Work, int] = {}
+
+    def rank(work: Work) -> int:
+        if work not in ranks:
+            ranks[work] = getattr(work, field).min_at(probe)
+        return ranks[work]
+
+    heaviest = _heaviest_groups(summary, rank, top, by)
+    if not heaviest:
+        return
+    numeric = "text" if any(group.work.macs.symbols for group, _ in heaviest) else "number"
+    columns = [
+        Column({"layer": "Layer", "op": "Operator", "scope": "Scope"}[by], "name"),
+        Column("Operator", "name") if by == "layer" else Column("Nodes", "number"),
+        Column("MACs", numeric),  # type: ignore[arg-type]
+        Column("Weights", "number"),
+        Column("Share of FLOPs" if field == "flops" else "Share of traffic"),
+    ]
+    rows: list[list[str | Bar]] = [
+        [
+            group.name,
+            detail,
+            describe(group.work.macs),
+            describe_bytes(group.weight_bytes) if group.weight_bytes != ZERO else "",
+            Bar(rank(group.work) / max(rank(total), 1)),
+        ]
+        for group, detail in heaviest
+    ]
+    noun = {"layer": "layers", "op": "operator types", "scope": "scopes"}[by]
+    ranked_at = f" (shares at {settings(probe)})" if getattr(total, field).symbols else ""
+    yield Table(f"Heaviest {noun}{ranked_at}", columns, rows)
+
+
+def _heaviest_groups(
+    summary: Summary, rank: Callable[[Work], int], top: int, by: GroupBy
+) -> list[tuple[Group, str]]:
+    if by != "layer":
+        groups = summary.by_op() if by == "op" else summary.by_scope()
+        groups.sort(key=lambda group: -rank(group.work))
+        return [(group, f"{group.count:,}") for group in groups[:top]]
+    layers = sorted(summary.layers, key=lambda layer: -rank(layer.work))[:top]
+    return [
+        (
+            Group(node.name, 1, work, ZERO, count_bytes(summary.weights_of.get(node, ()))),
+            node.native,
+        )
+        for node, work in layers
+        if rank(work)
+    ]
+
+
+def _peak(summary: Summary, top: int) -> Iterator[Block]:
+    memory = summary.memory
+    if memory.node is None:
+        return
+    shown = _LIVE_SHOWN if top <= 8 else top
+    rows = [(v.name, str(v.type), describe_bytes(v.type.nbytes)) for v in memory.live[:shown]]
+    if rest := memory.live[shown:]:
+        rows.append((f"{len(rest):,} more", "", describe_bytes(count_bytes(rest))))
+    if (inside := memory.body_bytes.get(memory.step, ZERO)) != ZERO:
+        rows.append(("inside its body", "", describe_bytes(inside)))
+    size = Column("Size", "name" if memory.peak.symbols else "number")
+    known = "Largest known" if memory.peak.is_range else "Peak"
+    when = f", when {settings(memory.located_at)}" if memory.located_at else ""
+    title = f"{known} memory at {memory.node.name} ({memory.node.native}){when}"
+    yield Table(title, [Column("Live tensor", "name"), Column("Type", "name"), size], rows)
+    yield Text(f"Policy: graph order, {memory.policy.describe()}.", "quiet")

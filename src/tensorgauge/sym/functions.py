@@ -1,0 +1,91 @@
+"""Functions of several dimensions, and substitution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from tensorgauge.errors import LimitError
+from tensorgauge.sym.bounds import at_least, lower_bound, upper_bound
+from tensorgauge.sym.expr import Atom, Dim, Expr, Sum, checked, from_atom
+
+_MAX_ALTERNATIVES = 400
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    number = 1
+    symbolic: Dim = 1
+    for dim in dims:
+        if isinstance(dim, int):
+            number *= dim
+        else:
+            symbolic = dim * symbolic
+    return symbolic * checked(number)
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    running = Sum()
+    for dim in dims:
+        running.add(dim)
+    return running.result()
+
+
+def ceildiv(numerator: Dim, divisor: Dim) -> Dim:
+    """For a positive divisor."""
+    return (numerator + divisor - 1) // divisor
+
+
+def maximum(*dims: Dim) -> Dim:
+    return _extreme("max", dims)
+
+
+def minimum(*dims: Dim) -> Dim:
+    return _extreme("min", dims)
+
+
+def _extreme(function: str, dims: tuple[Dim, ...]) -> Dim:
+    pick = max if function == "max" else min
+    numbers = [dim for dim in dims if isinstance(dim, int)]
+    if len(numbers) == len(dims):
+        return pick(numbers)
+
+    def beats(a: Dim, b: Dim) -> bool:
+        return at_least(a, b) if function == "max" else at_least(b, a)
+
+    kept: list[Dim] = []
+    for dim in dict.fromkeys(dims):
+        atom = dim.atom if isinstance(dim, Expr) else None
+        for option in atom.args if atom and atom.function == function else (dim,):
+            if not any(beats(other, option) for other in kept):
+                kept = [other for other in kept if not beats(option, other)] + [option]
+        if len(kept) > _MAX_ALTERNATIVES:
+            raise LimitError(f"a {function} passes the limit of {_MAX_ALTERNATIVES} alternatives")
+    if len(kept) == 1:
+        return kept[0]
+    kept.sort(key=str)
+    los, his = [lower_bound(dim) for dim in kept], [upper_bound(dim) for dim in kept]
+    known_los, known_his = [b for b in los if b is not None], [b for b in his if b is not None]
+    # One bounded argument bounds a max from below; bounding it from above takes all of them.
+    lo = pick(known_los) if known_los and (function == "max" or None not in los) else None
+    hi = pick(known_his) if known_his and (function == "min" or None not in his) else None
+    return from_atom(f"{function}({', '.join(map(str, kept))})", function, tuple(kept), lo, hi)
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """`dim` with the named symbols replaced, simplified again."""
+    if isinstance(dim, int):
+        return dim
+    replaced = {atom: _substitute_atom(atom, values) for atom in {a for m in dim.terms for a in m}}
+    return total(product((c, *(replaced[a] for a in m))) for m, c in dim.terms.items())
+
+
+def _substitute_atom(atom: Atom, values: Mapping[str, Dim]) -> Dim:
+    if atom.names.isdisjoint(values):
+        return Expr({(atom,): 1})
+    if not atom.function:
+        return values[atom]
+    args = tuple(substitute(arg, values) for arg in atom.args)
+    if atom.function == "//":
+        return args[0] // args[1]
+    if atom.function == "%":
+        return args[0] % args[1]
+    return _extreme(atom.function, args)

@@ -1,0 +1,48 @@
+"""Sizes and counts as people write them."""
+
+from __future__ import annotations
+
+import re
+from fractions import Fraction
+
+from tensorgauge.errors import UsageError
+
+_PREFIXES = "kmgtpe"
+_AMOUNT = re.compile(
+    r"(\d{1,30}(?:\.\d{0,30})?(?:e\+?\d{1,2})?|\.\d{1,30})\s*(?:([kmgtpe])(i?))?b?"
+)
+
+
+def parse_amount(text: str) -> int:
+    """Bytes or a count. "24GiB" is binary; "24GB" and "5G" are decimal."""
+    match = _AMOUNT.fullmatch(text.strip().lower().replace("_", ""))
+    if not match:
+        raise UsageError(f"{text!r} is not an amount such as 1048576, 512MiB, 24GB or 5G")
+    number, prefix, binary = match.groups()
+    power = _PREFIXES.index(prefix) + 1 if prefix else 0
+    return int(Fraction(number) * (1024 if binary else 1000) ** power)
+
+
+def format_bytes(count: int) -> str:
+    """In binary units: "12.34 GiB", "512 B"."""
+    return _scaled(count, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"), 2)
+
+
+def format_count(count: int) -> str:
+    """In decimal units: "4.09 G", "512"."""
+    return _scaled(count, 1000, ("", "k", "M", "G", "T", "P", "E"), 2).rstrip()
+
+
+def format_ms(milliseconds: float) -> str:
+    if abs(milliseconds) >= 1000:
+        return f"{milliseconds / 1000:,.2f} s"
+    return f"{milliseconds:.3f} ms" if abs(milliseconds) >= 0.1 else f"{milliseconds * 1000:.2f} us"
+
+
+def _scaled(count: int, step: int, units: tuple[str, ...], decimals: int) -> str:
+    if abs(count) < step:
+        return f"{count} {units[0]}"
+    for power, unit in enumerate(units):
+        if abs(count) < step ** (power + 1):
+            return f"{count / step**power:.{decimals}f} {unit}"
+    return f"{count} {units[0]}"
