@@ -1,7 +1,14 @@
+import json
+from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
+from jsonschema import Draft202012Validator
+from referencing import Registry, Resource
+
+from tensorgauge.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -20,3 +27,47 @@ def shared_data():
         return path
 
     return find
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process: cli("fit", path, "--memory", "1GiB")."""
+
+    def run(*words):
+        capsys.readouterr()
+        try:
+            code = main([str(word) for word in words])
+        except SystemExit as exit:
+            code = exit.code
+        return Outcome(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def check_schema():
+    """Validates a document against the packaged schema that its "document" key names."""
+    schemas = {
+        path.name: json.loads(path.read_text(encoding="utf-8"))
+        for path in (files("tensorgauge") / "schemas").iterdir()
+    }
+    registry = Registry().with_resources(
+        (name, Resource.from_contents(schema)) for name, schema in schemas.items()
+    )
+
+    def check(document):
+        schema = schemas[f"{document['document']}.json"]
+        Draft202012Validator.check_schema(schema)
+        Draft202012Validator(schema, registry=registry).validate(document)
+
+    return check
