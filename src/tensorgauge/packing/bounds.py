@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from math import gcd
 
 from tensorgauge.packing.problem import Buffer, Proof, round_up
+from tensorgauge.packing.timeline import Timeline
 
 
 def live_bound(buffers: Sequence[Buffer]) -> Proof:
@@ -34,3 +35,32 @@ def live_bound(buffers: Sequence[Buffer]) -> Proof:
     if largest and largest.size > most:  # its lifetime is empty, but it still lies in the arena
         return Proof("live", largest.size, (largest.id,), largest.lower)
     return Proof("live", most, tuple(b.id for b in living if b.lower <= when < b.upper), when)
+
+
+def rank_maxima(timeline: Timeline) -> list[int]:
+    """For k = 1, 2, ...: the largest buffer that is ever the k-th largest of those live.
+
+    Their sizes sum to the bound of Pisarchyk and Lee (arXiv 2001.03288). Buffers are added from
+    the largest down, and one is taken whenever it deepens the deepest overlap.
+    """
+    leaves = 1 << timeline.sections.bit_length()
+    # A tree over the steps in depth between sections: each node's sum and highest prefix sum.
+    total, peak = [0] * (2 * leaves), [0] * (2 * leaves)
+    result: list[int] = []
+    for index in sorted(range(len(timeline)), key=timeline.size.__getitem__, reverse=True):
+        left, right = leaves + timeline.first[index], leaves + timeline.end[index]
+        peak[left] = total[left] = total[left] + 1
+        peak[right] = total[right] = total[right] - 1
+        while left > 1:
+            left, right = left >> 1, right >> 1
+            changed = left != right
+            for node in (left, right) if changed else (left,):
+                child = 2 * node
+                highest = max(peak[child], total[child] + peak[child + 1])
+                changed = changed or highest != peak[node]
+                total[node], peak[node] = total[child] + total[child + 1], highest
+            if not changed:
+                break
+        if peak[1] > len(result):
+            result.append(index)
+    return result

@@ -1,4 +1,4 @@
-"""The fast heuristics, and how much work they get."""
+"""The fast heuristics for offsets."""
 
 from __future__ import annotations
 
@@ -11,10 +11,17 @@ from tensorgauge.packing.timeline import Timeline
 
 def candidate_plans(timeline: Timeline) -> Iterator[tuple[str, list[int]]]:
     """Plans with the name of their heuristic, the most promising first."""
-    indices = range(len(timeline))
     size, duration = timeline.size, timeline.duration
-    if timeline.overlapping_pairs <= max(2_000_000, 48 * len(timeline)):
-        by_size = sorted(indices, key=lambda i: -size[i])
+    indices = range(len(timeline))
+    by_size = sorted(indices, key=size.__getitem__, reverse=True)
+    sparse = timeline.overlapping_pairs <= max(2_000_000, 48 * len(timeline))
+    if sparse:
         yield "greedy by size", first_fit(timeline, by_size)
-    by_duration = sorted(indices, key=lambda i: (-duration[i], -size[i]))
+    by_duration = sorted(by_size, key=duration.__getitem__, reverse=True)
     yield "skyline by lifetime", skyline_fit(timeline, by_duration)
+    by_area = sorted(indices, key=lambda i: size[i] * duration[i], reverse=True)
+    yield "skyline by area", skyline_fit(timeline, by_area)
+    if sparse:
+        yield "greedy by area", first_fit(timeline, by_area)
+    else:
+        yield "skyline by size", skyline_fit(timeline, by_size)

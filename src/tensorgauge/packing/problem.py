@@ -57,6 +57,7 @@ class Plan:
     method: str  # the heuristic or search that found the plan
     capacity: int | None
     stop: Stop
+    notes: tuple[str, ...]  # what held the search back, in sentences
 
     @property
     def lower_bound_bytes(self) -> int:

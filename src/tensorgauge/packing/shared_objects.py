@@ -2,77 +2,137 @@
 
 from __future__ import annotations
 
-import heapq
-from bisect import bisect_left, insort
-from collections.abc import Iterable, Sequence
+import random
+from collections.abc import Callable, Iterable, Sequence
 
-from tensorgauge.packing.problem import Buffer, Proof, SharedObjectPlan, check_buffers
+from tensorgauge.packing.bounds import rank_maxima
+from tensorgauge.packing.budget import Budget, collector_paused
+from tensorgauge.packing.object_heuristics import candidate_assignments, exchange, loosened
+from tensorgauge.packing.object_search import ObjectSearch
+from tensorgauge.packing.problem import Buffer, Progress, Proof, SharedObjectPlan, check_buffers
 from tensorgauge.packing.timeline import Timeline, occupying
 from tensorgauge.packing.validator import validate
 
+_SLICE = 10_000
+_DEFAULT_SLICES = 15
+_STALE_SLICES = 12  # without a gain, after which the exchanges start afresh
+_MOST_SEARCHED = 10_000  # buffers; the exhaustive search keeps a bit for each section of each
 
+
+@collector_paused()
 def plan_shared_objects(
-    buffers: Iterable[Buffer], *, capacity: int | None = None
+    buffers: Iterable[Buffer],
+    *,
+    capacity: int | None = None,
+    time_limit: float | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
 ) -> SharedObjectPlan:
-    """A validated assignment of buffers to objects, each as large as its largest buffer."""
+    """A validated assignment of buffers to objects, which are numbered from the largest down.
+
+    An object is as large as its largest buffer, and alignment plays no part. The keywords are
+    those of `plan_offsets`.
+    """
+    budget = Budget(capacity, time_limit, on_progress)
     problem = tuple(buffers)
     check_buffers(problem)
-    objects, setters = [0] * len(problem), []
-    if chosen := occupying(problem):
-        timeline = Timeline.of(problem, chosen)
-        setters = [problem[timeline.source[i]] for i in rank_maxima(timeline)]
-        for i, o in zip(timeline.source, _sweep(timeline, [b.size for b in setters]), strict=True):
-            objects[i] = o
+    objects = [0] * len(problem)  # a buffer that is never live can be in any object
+    proof, method = Proof("ranks", 0, ()), "nothing to place"
+    if problem and (largest := max(problem, key=lambda b: b.size)).size:
+        planner = _Planner(_with_room_for(largest, problem), capacity, budget)
+        with budget.catching_interrupts():
+            planner.improve(budget)
+        proof, method = planner.proof, planner.method
+        for number, tenants in enumerate(planner.largest_first()):
+            for index in tenants:
+                objects[index] = number
+
     sizes = [0] * (max(objects, default=-1) + 1)
-    for buffer, index in zip(problem, objects, strict=True):
-        sizes[index] = max(sizes[index], buffer.size)
-    proof = Proof("ranks", sum(b.size for b in setters), tuple(b.id for b in setters))
+    for buffer, number in zip(problem, objects, strict=True):
+        sizes[number] = max(sizes[number], buffer.size)
     plan = SharedObjectPlan(
-        problem, sum(sizes), proof, "sweep", capacity, "finished", tuple(objects), tuple(sizes)
+        problem, sum(sizes), proof, method, capacity, budget.stop, (), tuple(objects), tuple(sizes)
     )
     validate(plan)
     return plan
 
 
-def rank_maxima(timeline: Timeline) -> list[int]:
-    """For k = 1, 2, ...: the largest buffer that is ever the k-th largest of those live.
+def _with_room_for(largest: Buffer, buffers: Sequence[Buffer]) -> Sequence[Buffer]:
+    """Some object must hold the largest buffer even if it is never live: let it live last."""
+    if largest.lower < largest.upper:
+        return buffers
+    after = max(buffer.upper for buffer in buffers)
+    return [b._replace(lower=after, upper=after + 1) if b is largest else b for b in buffers]
 
-    Their sizes sum to the bound of Pisarchyk and Lee (arXiv 2001.03288). Buffers are added from
-    the largest down, and one is taken whenever it deepens the deepest overlap.
-    """
-    leaves = 1 << timeline.sections.bit_length()
-    # A tree over the steps in depth between sections: each node's sum and highest prefix sum.
-    total, peak = [0] * (2 * leaves), [0] * (2 * leaves)
-    result: list[int] = []
-    for index in sorted(range(len(timeline)), key=timeline.size.__getitem__, reverse=True):
-        left, right = leaves + timeline.first[index], leaves + timeline.end[index]
-        peak[left] = total[left] = total[left] + 1
-        peak[right] = total[right] = total[right] - 1
-        while left > 1:
-            left, right = left >> 1, right >> 1
-            changed = left != right
-            for node in (left, right) if changed else (left,):
-                child = 2 * node
-                highest = max(peak[child], total[child] + peak[child + 1])
-                changed = changed or highest != peak[node]
-                total[node], peak[node] = total[child] + total[child + 1], highest
-            if not changed:
+
+class _Planner:
+    def __init__(self, buffers: Sequence[Buffer], capacity: int | None, budget: Budget) -> None:
+        self._buffers, self._capacity = buffers, capacity
+        self._timeline = timeline = Timeline.of(buffers, occupying(buffers))
+        maxima = rank_maxima(timeline)
+        self._least_sizes = [timeline.size[index] for index in maxima]
+        self.proof = Proof("ranks", sum(self._least_sizes), self._names(maxima))
+        self._tenants: list[list[int]] = []
+        self._total = 0
+        candidates = candidate_assignments(timeline, self._least_sizes)
+        for passes, (method, objects) in enumerate(candidates, 1):
+            self._offer(method, _tenants_of(objects))
+            if budget.is_enough(len(timeline), passes, self._total, self._goal):
                 break
-        if peak[1] > len(result):
-            result.append(index)
-    return result
+
+    def largest_first(self) -> list[list[int]]:
+        source = self._timeline.source
+        ordered = sorted(self._tenants, key=self._object_size, reverse=True)
+        return [[source[index] for index in tenants] for tenants in ordered]
+
+    def improve(self, budget: Budget) -> None:
+        """Take turns between exchanges, which find good plans, and a search that can prove."""
+        timeline, capacity = self._timeline, self._capacity
+        timed = budget.time_limit > 0 and (capacity is None or capacity >= self.proof.bytes)
+        search = None
+        if timed and len(timeline) <= _MOST_SEARCHED:
+            search = ObjectSearch(timeline, self._least_sizes)
+        rng = random.Random(0)
+        wandering: list[list[int]] = []
+        slices = stale = last_total = 0
+        while self._total > self._goal:
+            if budget.is_spent() if timed else slices == _DEFAULT_SLICES:
+                return
+            if not slices or stale == _STALE_SLICES:
+                wandering, stale = loosened(self._tenants, rng), 0
+            slices += 1
+            budget.report(self._total, self.proof.bytes, "searching")
+            work = 0
+            while work < _SLICE:
+                work += exchange(timeline, wandering, rng)
+            total = self._offer("exchanges", [*map(list, wandering)])
+            stale, last_total = stale + 1 if total == last_total else 0, total
+            if search and self._total > self._goal:
+                limit = self._total - 1 if capacity is None else capacity
+                if objects := search.advance(_SLICE, limit):
+                    self._offer("search", _tenants_of(objects))
+                elif search.exhausted:
+                    self.proof = Proof("search", limit + 1, self._names(range(len(timeline))))
+                    return
+
+    @property
+    def _goal(self) -> int:
+        return max(self.proof.bytes, self._capacity or 0)
+
+    def _names(self, indices: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self._buffers[self._timeline.source[index]].id for index in indices)
+
+    def _object_size(self, tenants: Iterable[int]) -> int:
+        return max(map(self._timeline.size.__getitem__, tenants), default=0)
+
+    def _offer(self, method: str, tenants: list[list[int]]) -> int:
+        total = sum(map(self._object_size, tenants))
+        if not self._tenants or total < self._total:
+            self._tenants, self._total, self.method = tenants, total, method
+        return total
 
 
-def _sweep(timeline: Timeline, start_sizes: Sequence[int]) -> list[int]:
-    """In time order, give each buffer the tightest free object, or else grow the largest."""
-    free = sorted((size, number) for number, size in enumerate(start_sizes))
-    busy: list[tuple[int, int, int]] = []
-    objects = [0] * len(timeline)
-    first, sizes = timeline.first, timeline.size
-    for index in sorted(range(len(timeline)), key=lambda i: (first[i], -sizes[i])):
-        while busy and busy[0][0] <= first[index]:
-            insort(free, heapq.heappop(busy)[1:])
-        size, number = free.pop(min(bisect_left(free, (sizes[index], 0)), len(free) - 1))
-        heapq.heappush(busy, (timeline.end[index], max(size, sizes[index]), number))
-        objects[index] = number
-    return objects
+def _tenants_of(objects: Sequence[int]) -> list[list[int]]:
+    tenants: list[list[int]] = [[] for _ in range(max(objects) + 1)]
+    for index, number in enumerate(objects):
+        tenants[number].append(index)
+    return tenants

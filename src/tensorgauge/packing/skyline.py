@@ -1,4 +1,4 @@
-"""Fill the arena from the bottom up, always in the lowest stretch of the skyline.
+"""Fill the arena from the bottom up, one valley of the skyline at a time.
 
 The idea is the best-fit heuristic of Sekiyama et al. (arXiv 1804.10001). Its time does not
 depend on how many buffers overlap, so it serves where first fit would be quadratic.
@@ -6,7 +6,6 @@ depend on how many buffers overlap, so it serves where first fit would be quadra
 
 from __future__ import annotations
 
-import heapq
 from bisect import bisect_left
 from collections.abc import Sequence
 
@@ -17,60 +16,35 @@ _LOOKUP_STEPS = 64
 
 
 def skyline_fit(timeline: Timeline, order: Sequence[int]) -> list[int]:
-    """Offsets from giving each stretch the earliest buffer of `order` that lies within it."""
+    """Offsets from giving each valley the earliest buffer of `order` that lies within it."""
     waiting = _Waiting(timeline, order)
-    skyline = _Skyline(timeline.sections)
     offsets = [0] * len(timeline)
-    for _ in order:
-        start, end, height = skyline.lowest()
-        while (index := waiting.take_within(start, end)) is None:
-            skyline.level_with_neighbour(start)
-            start, end, height = skyline.lowest()
-        offsets[index] = offset = height + -height % timeline.alignment[index]
-        top = offset + timeline.size[index]
-        skyline.lift(start, timeline.first[index], timeline.end[index], top)
+    # The skyline as level stretches (start, end, height), in two stacks whose tops meet at the
+    # stretch in hand. Heights fall along `left`, so the first rise on the right marks a valley.
+    left: list[tuple[int, int, int]] = []
+    right = [(0, timeline.sections, 0)]
+    unplaced = len(timeline)
+    while unplaced:
+        start, end, height = right.pop()
+        if left and left[-1][2] <= height:
+            right.append((start, end, height))
+            start, end, height = left.pop()
+        while right and right[-1][2] == height:
+            end = right.pop()[1]
+        if right and right[-1][2] < height:
+            left.append((start, end, height))
+        elif (index := waiting.take_within(start, end)) is None:
+            right.append((start, end, min(side[-1][2] for side in (left, right) if side)))
+        else:
+            offsets[index] = offset = height + -height % timeline.alignment[index]
+            unplaced -= 1
+            born, dies = timeline.first[index], timeline.end[index]
+            if dies < end:
+                right.append((dies, end, height))
+            right.append((born, dies, offset + timeline.size[index]))
+            if start < born:
+                right.append((start, born, height))
     return offsets
-
-
-class _Skyline:
-    """Level stretches of sections, each known by its first section."""
-
-    def __init__(self, sections: int) -> None:
-        self._end = {0: sections}
-        self._start = {sections: 0}  # by end
-        self._height = {0: 0}
-        self._heap = [(0, 0)]
-
-    def lowest(self) -> tuple[int, int, int]:
-        while True:
-            height, start = self._heap[0]
-            if self._height.get(start) == height:
-                return start, self._end[start], height
-            heapq.heappop(self._heap)
-
-    def level_with_neighbour(self, start: int) -> None:
-        end = self._end[start]
-        sides = (self._start.get(start, -1), end)
-        self.lift(start, start, end, min(self._height[s] for s in sides if s in self._height))
-
-    def lift(self, stretch: int, start: int, end: int, height: int) -> None:
-        """Raise sections `start` to `end - 1` of `stretch` to `height`."""
-        old_end, old_height = self._end[stretch], self._height[stretch]
-        if start > stretch:
-            self._end[stretch], self._start[start] = start, stretch
-        elif self._height.get(self._start.get(start, -1)) == height:
-            del self._height[start]
-            start = self._start[start]
-        if end < old_end:
-            self._set(end, old_end, old_height)
-        elif self._height.get(end) == height:
-            del self._height[end]
-            end = self._end[end]
-        self._set(start, end, height)
-
-    def _set(self, start: int, end: int, height: int) -> None:
-        self._end[start], self._start[end], self._height[start] = end, start, height
-        heapq.heappush(self._heap, (height, start))
 
 
 class _Waiting:
