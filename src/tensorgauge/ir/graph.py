@@ -115,6 +115,7 @@ class Graph:
     facts: tuple[Fact, ...] = ("dataflow",)
     gaps: tuple[Gap, ...] = ()  # those that no node or type shows
     notes: tuple[str, ...] = ()  # sentences for the report
+    stated: dict[str, int] = field(default_factory=dict)  # the source's own figures: arena_bytes
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"

@@ -30,6 +30,7 @@ def graph_to_dict(graph: Graph) -> dict[str, Any]:
         "bound": graph.bound,
         "gaps": [gap.to_dict() for gap in graph.gaps],
         "notes": list(graph.notes),
+        "stated": graph.stated,
         "stored": stored,
         **writer.tables,
     }
@@ -141,6 +142,7 @@ class _Reader:
         graph.facts = typed(tuple[Fact, ...], data["facts"])
         graph.notes = typed(tuple[str, ...], data["notes"])
         graph.bound = {name: typed(int, size) for name, size in data["bound"].items()}
+        graph.stated = {name: typed(int, figure) for name, figure in data["stated"].items()}
         graph.gaps = tuple(self._record(Gap, entry) for entry in data["gaps"])
         return graph
 

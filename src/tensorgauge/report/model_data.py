@@ -29,6 +29,7 @@ def model_data(summary: Summary) -> dict[str, Any]:
         "model": {"name": graph.name, "source": graph.source},
         "totals": writer.quantities(summary.totals),
         "terms": writer.quantities(summary.terms),
+        "stated": graph.stated,
         "gaps": [gap.to_dict() for gap in summary.gaps],
         "notes": list(graph.notes),
         "dims": graph.bound,
