@@ -1,0 +1,173 @@
+// A sortable, searchable table that keeps only the rows in sight in the document.
+
+const ROW_HEIGHT = 28;
+const ROWS_IN_SIGHT = 18;
+const TALLEST_ELEMENT = 8_000_000; // browsers cap an element's height
+
+class LongTable {
+  /**
+   * Rows are numbered from 0. A column is { title, kind, width, text(row), key(row) }, with
+   * `width` in characters, and may have cell(row) for a richer look or hint(row) for a tooltip.
+   */
+  constructor(card, { count, columns, searchText, onSelect = () => {}, controls = [] }) {
+    Object.assign(this, { count, columns, searchText, onSelect });
+    this.sorted = this.shown = indices(count);
+    this.selected = -1;
+    this.sort = null;
+
+    const label = card.querySelector("h2").textContent;
+    this.search = html("input", {
+      type: "search",
+      placeholder: "Search  ( / )",
+      "aria-label": `Search ${label}`,
+      oninput: () => this.filter(),
+      onkeydown: (event) => this.onSearchKey(event),
+    });
+    this.status = html("span", { class: "quiet", role: "status" });
+    this.headers = columns.map((column) => this.header(column));
+    this.body = html("tbody");
+    const width = columns.reduce((sum, column) => sum + column.width + 2, 0);
+    this.table = html(
+      "table",
+      { role: "grid", tabindex: 0, "aria-label": label, style: `min-width:${width}ch` },
+      html("thead", {}, html("tr", {}, this.headers)),
+      this.body,
+    );
+    this.table.addEventListener("keydown", (event) => this.onKey(event));
+    this.spacer = html("div", {}, this.table);
+    this.scroller = html("div", { class: "long", onscroll: () => this.draw() }, this.spacer);
+    addToolbar(card, this.status, ...controls, this.search);
+    card.append(this.scroller);
+    addEventListener("keydown", (event) => {
+      if (event.key !== "/" || event.target.matches("input")) return;
+      event.preventDefault();
+      this.search.focus();
+    });
+    this.filter();
+  }
+
+  header(column) {
+    const onclick = () => {
+      const again = this.sort?.column === column;
+      this.sort = { column, descending: again ? !this.sort.descending : column.kind === "number" };
+      this.refresh();
+    };
+    return html(
+      "th",
+      { scope: "col", class: column.kind, style: `width:${column.width + 2}ch` },
+      html("button", { type: "button", onclick }, column.title),
+    );
+  }
+
+  /** Sorts and draws again, after the order or the figures have changed. */
+  refresh() {
+    if (!this.sort) return this.draw();
+    const { column, descending } = this.sort;
+    const sign = descending ? -1 : 1;
+    const keys = indices(this.count).map(column.key);
+    // Rows with no key go last in either direction.
+    this.sorted = indices(this.count).sort((a, b) => {
+      const [x, y] = [keys[a], keys[b]];
+      if (x == null || y == null) return (x == null) - (y == null);
+      return x < y ? -sign : x > y ? sign : 0;
+    });
+    this.headers.forEach((header) => header.removeAttribute("aria-sort"));
+    const header = this.headers[this.columns.indexOf(column)];
+    header.setAttribute("aria-sort", descending ? "descending" : "ascending");
+    this.filter();
+  }
+
+  filter() {
+    const words = this.search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    this.shown = this.sorted;
+    if (words.length) {
+      this.haystack ??= indices(this.count).map((row) => this.searchText(row).toLowerCase());
+      this.shown = this.sorted.filter((row) => words.every((w) => this.haystack[row].includes(w)));
+    }
+    const of = words.length ? `${withCommas(this.shown.length)} of ` : "";
+    this.status.textContent = `${of}${withCommas(this.count)} ${this.count === 1 ? "row" : "rows"}`;
+    this.table.setAttribute("aria-rowcount", this.shown.length + 1);
+    this.hiddenRows = Math.max(this.shown.length - ROWS_IN_SIGHT, 0);
+    const inSight = (Math.min(this.count, ROWS_IN_SIGHT) + 1) * ROW_HEIGHT + 2;
+    const travel = Math.min(this.hiddenRows * ROW_HEIGHT, TALLEST_ELEMENT);
+    this.spacer.style.height = `${inSight + travel}px`;
+    this.scroller.style.height = `${inSight + 16}px`; // with room for a scroll bar
+    this.scroller.scrollTop = 0;
+    this.draw();
+  }
+
+  get pixelsPerRow() {
+    const travel = this.scroller.scrollHeight - this.scroller.clientHeight;
+    return Math.max(travel, 1) / Math.max(this.hiddenRows, 1);
+  }
+
+  get first() {
+    return clamp(Math.round(this.scroller.scrollTop / this.pixelsPerRow), 0, this.hiddenRows);
+  }
+
+  draw() {
+    const first = this.first;
+    const rows = this.shown.slice(first, first + ROWS_IN_SIGHT);
+    this.body.replaceChildren(...rows.map((row, i) => this.row(row, first + i)));
+    this.table.setAttribute("aria-activedescendant", `row-${this.selected}`);
+  }
+
+  row(row, position) {
+    const cells = this.columns.map((column) => {
+      const text = column.text(row);
+      const title = column.hint?.(row) ?? text;
+      return html("td", { class: column.kind, title }, column.cell?.(row) ?? text);
+    });
+    const attributes = {
+      id: `row-${row}`,
+      "aria-rowindex": position + 2,
+      "aria-selected": row === this.selected,
+      // Drawing again would drop text that the reader has just marked to copy.
+      onclick: () => getSelection().isCollapsed && this.choose(row),
+    };
+    return html("tr", attributes, cells);
+  }
+
+  choose(row) {
+    this.select(row);
+    this.onSelect(row);
+  }
+
+  /** Marks a row and scrolls to it, dropping a search that hides it. -1 marks none. */
+  select(row) {
+    this.selected = row;
+    if (row >= 0) {
+      if (!this.shown.includes(row)) {
+        this.search.value = "";
+        this.filter();
+      }
+      const position = this.shown.indexOf(row);
+      const nearest = clamp(this.first, position - ROWS_IN_SIGHT + 1, position);
+      const first = Math.abs(nearest - this.first) > 1 ? position - ROWS_IN_SIGHT / 2 : nearest;
+      this.scroller.scrollTop = first * this.pixelsPerRow;
+    }
+    this.draw();
+  }
+
+  onKey(event) {
+    const step = {
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: ROWS_IN_SIGHT,
+      PageUp: -ROWS_IN_SIGHT,
+      End: Infinity,
+      Home: -Infinity,
+    }[event.key];
+    if (!step || !this.shown.length) return;
+    event.preventDefault();
+    const position = clamp(this.shown.indexOf(this.selected) + step, 0, this.shown.length - 1);
+    this.choose(this.shown[position]);
+  }
+
+  onSearchKey(event) {
+    if (!["Enter", "ArrowDown"].includes(event.key) || !this.shown.length) return;
+    event.preventDefault();
+    this.choose(this.shown[0]);
+    this.table.focus();
+  }
+}
