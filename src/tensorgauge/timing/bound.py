@@ -1,0 +1,93 @@
+"""The least time in which a device can do a given amount of work."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tensorgauge.devices import Device
+from tensorgauge.timing.rates import Peak
+
+# "none": there is nothing to do. "unknown": a term that may well set the bound is missing.
+Limit = Literal["compute", "memory", "none", "unknown"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bound:
+    """Matrix units, vector units and memory can all work at once, so the slowest sets the bound.
+
+    A term whose rate is missing is left out, which keeps the bound true but loosens it.
+    """
+
+    matrix_flops: int
+    vector_flops: int
+    traffic_bytes: int
+    matrix_ms: float
+    vector_ms: float
+    memory_ms: float
+    peak: Peak | None  # of the arithmetic that takes longer
+    missing: tuple[str, ...] = ()  # keys that the device file lacks
+    partial: bool = False  # the work itself has no upper bound
+
+    @property
+    def compute_ms(self) -> float:
+        return max(self.matrix_ms, self.vector_ms)
+
+    @property
+    def ms(self) -> float:
+        return max(self.matrix_ms, self.vector_ms, self.memory_ms)
+
+    @property
+    def limit(self) -> Limit:
+        if self.partial or any(not key.startswith("vector.") for key in self.missing):
+            return "unknown"
+        if self.ms == 0:
+            return "unknown" if self.missing else "none"
+        return "compute" if self.compute_ms >= self.memory_ms else "memory"
+
+    @property
+    def flops(self) -> int:
+        return self.matrix_flops + self.vector_flops
+
+    @property
+    def intensity(self) -> float | None:
+        """FLOPs per byte."""
+        return self.flops / self.traffic_bytes if self.traffic_bytes else None
+
+
+def time_bound(
+    device: Device,
+    *,
+    macs: int = 0,
+    matrix: Peak | None = None,
+    vector_flops: int = 0,
+    vector: Peak | None = None,
+    traffic_bytes: int = 0,
+    partial: bool = False,
+) -> Bound:
+    """`matrix` and `vector` come from `matrix_peak` and `vector_peak`."""
+    terms = (
+        (2 * macs, matrix or Peak("matrix.unknown", None)),
+        (vector_flops, vector or Peak("vector.unknown", None)),
+        (traffic_bytes, Peak("bandwidth", device.bandwidth.value if device.bandwidth else None)),
+    )
+    matrix_ms, vector_ms, memory_ms = (_ms(amount, peak.per_second) for amount, peak in terms)
+    missing = tuple(peak.name for amount, peak in terms if amount and not peak.per_second)
+    by_matrix = macs and (matrix_ms >= vector_ms or not matrix_ms)
+    peak = matrix if by_matrix else vector if vector_flops else None
+    return Bound(
+        2 * macs,
+        vector_flops,
+        traffic_bytes,
+        matrix_ms,
+        vector_ms,
+        memory_ms,
+        peak,
+        missing,
+        partial,
+    )
+
+
+def _ms(amount: int, per_second: int | None) -> float:
+    # Counts have no upper limit, and floats do.
+    return min(1000 * amount, 10**200) / per_second if per_second else 0.0
