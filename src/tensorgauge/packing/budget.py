@@ -15,7 +15,7 @@ from tensorgauge.packing.problem import Progress, Stop
 
 SECONDS_FOR_A_CAPACITY = 60.0
 _SECONDS_BETWEEN_REPORTS = 0.1
-_MANY_BUFFERS = 20_000
+MANY_BUFFERS = 20_000
 
 
 class Budget:
@@ -50,7 +50,7 @@ class Budget:
 
     def is_enough(self, count: int, passes: int, best_bytes: int, goal: int) -> bool:
         """Whether to skip the other heuristics. By default, very large problems get fewer."""
-        if count > _MANY_BUFFERS and not self.time_limit:
+        if count > MANY_BUFFERS and not self.time_limit:
             return passes >= 2 or 100 * best_bytes <= 102 * goal
         return best_bytes <= goal or self.is_spent()
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numba
@@ -33,28 +32,33 @@ run = _jit(kernel.run)
 restart = _jit(kernel.restart)
 
 
-class _NotCachedError(Exception):
-    pass
+class _Abandoned(BaseException):
+    """Not an Exception, which numba would take for a typing error and carry on."""
 
 
-class _RefuseToCompile(event.Listener):  # type: ignore[misc]
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"] in (run, restart):
-            raise _NotCachedError
+class _Supervisor(event.Listener):  # type: ignore[misc]
+    def __init__(self, may_compile: Callable[[], bool]) -> None:
+        self._may_compile = may_compile
 
-    def on_end(self, ended: Any) -> None:
+    def on_start(self, _: Any) -> None:
+        if not self._may_compile():
+            raise _Abandoned
+
+    def on_end(self, _: Any) -> None:
         pass
 
 
-def load(*, may_compile: bool) -> bool:
-    """Make `run` and `restart` ready. False if that needs a compilation that is not allowed."""
+def load(may_compile: Callable[[], bool]) -> bool:
+    """Make `run` and `restart` ready, from numba's cache if they are there.
+
+    `may_compile` is asked before each step of a compilation. False if it ever says no.
+    """
     state = numba.typeof(kernel.State(0, *(array([0]) for _ in kernel.State._fields[1:])))
-    refusal = event.install_listener("numba:compile", _RefuseToCompile())
     try:
-        with nullcontext() if may_compile else refusal:
+        with event.install_listener("numba:run_pass", _Supervisor(may_compile)):
             run.compile((state, numba.int64, numba.int64, numba.boolean))
             restart.compile((state, numba.int64))
-    except _NotCachedError:
+    except _Abandoned:
         return False
     return True
 

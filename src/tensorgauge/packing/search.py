@@ -168,11 +168,12 @@ class Improver:
         except ImportError as error:
             self.notes.append(f"The search ran in plain Python, as numba did not load: {error}")
             return False
-        if compiled.load(may_compile=seconds_left >= _SECONDS_WORTH_COMPILING):
+        worth_compiling = seconds_left >= _SECONDS_WORTH_COMPILING
+        if compiled.load(lambda: worth_compiling and not self._budget.is_spent()):
             return True
         self.notes.append(
-            "The search ran in plain Python. The first one with 30 s or more to spend compiles "
-            "a faster kernel, which later ones reuse."
+            "The search ran in plain Python. The first one that runs for 30 s compiles a faster "
+            "kernel, which later ones reuse."
         )
         return False
 

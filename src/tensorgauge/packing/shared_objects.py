@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Sequence
 
 from tensorgauge.packing.bounds import rank_maxima
-from tensorgauge.packing.budget import Budget, collector_paused
+from tensorgauge.packing.budget import MANY_BUFFERS, Budget, collector_paused
 from tensorgauge.packing.object_heuristics import candidate_assignments, exchange, loosened
 from tensorgauge.packing.object_search import ObjectSearch
 from tensorgauge.packing.problem import Buffer, Progress, Proof, SharedObjectPlan, check_buffers
@@ -88,6 +88,8 @@ class _Planner:
         """Take turns between exchanges, which find good plans, and a search that can prove."""
         timeline, capacity = self._timeline, self._capacity
         timed = budget.time_limit > 0 and (capacity is None or capacity >= self.proof.bytes)
+        if not timed and len(timeline) > MANY_BUFFERS:
+            return
         search = None
         if timed and len(timeline) <= _MOST_SEARCHED:
             search = ObjectSearch(timeline, self._least_sizes)
