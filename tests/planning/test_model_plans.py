@@ -203,3 +203,18 @@ def test_reordering_matches_the_best_of_all_orders(seed):
     plan = plan_model(graph, PlanOptions(reorder=True))
     assert plan.reordering.peak_after == best
     assert is_legal([graph.nodes[int(name)] for name in plan.steps])
+
+
+@pytest.mark.parametrize(("over", "arena"), [("grid", 40 + 40), ("devices", 40 + 400 + 40)])
+def test_bodies_that_run_on_chip_or_on_each_device(over, arena):
+    b = Builder("m")
+    loop = ops.Loop(body_with_a_temporary(b, 100), 4, over=over)
+    assert plan_of(b, [apply(b, "y", loop, [given(b, 40)], 40)]).packing.total_bytes == arena
+
+
+def test_alignment_defaults_to_what_the_file_states():
+    b = Builder("m")
+    graph = b.finish([apply(b, "y", MATMUL, [given(b, 4)], 4)])
+    graph.stated["alignment_bytes"] = 16
+    assert plan_model(graph).packing.total_bytes == 16 + 4
+    assert plan_model(graph, PlanOptions(alignment=1)).packing.total_bytes == 8

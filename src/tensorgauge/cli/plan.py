@@ -48,7 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     plan = parser.add_argument_group("plan")
     plan.add_argument(
-        "--alignment", default="1", metavar="BYTES", help="make every offset a multiple of this"
+        "--alignment",
+        metavar="BYTES",
+        help="make every offset a multiple of this; default: the file's own, or 1",
     )
     for flag, meaning in (
         ("--shared-objects", "share whole objects, as textures must, instead of one arena"),
@@ -66,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options = PlanOptions(
-        alignment=parse_amount(args.alignment),
+        alignment=None if args.alignment is None else parse_amount(args.alignment),
         shared_objects=args.shared_objects,
         capacity=None if args.capacity is None else parse_amount(args.capacity),
         time_limit=args.time_limit,

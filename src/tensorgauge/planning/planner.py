@@ -32,7 +32,7 @@ OnProgress = Callable[[Progress], None] | None
 
 @dataclass(frozen=True, slots=True)
 class PlanOptions:
-    alignment: int = 1
+    alignment: int | None = None  # None for what the model's file states, or else 1
     shared_objects: bool = False
     capacity: int | None = None
     time_limit: float | None = None
@@ -42,9 +42,9 @@ class PlanOptions:
     reorder: bool = False
 
     def __post_init__(self) -> None:
-        if self.alignment < 1:
+        if self.alignment is not None and self.alignment < 1:
             raise UsageError(f"the alignment must be at least 1, not {self.alignment}")
-        if self.shared_objects and self.alignment > 1:
+        if self.shared_objects and self.alignment not in (None, 1):
             raise UsageError("shared objects have no offsets to align")
 
 
@@ -96,7 +96,7 @@ def plan_buffers(
     options: PlanOptions = DEFAULT_OPTIONS,
     on_progress: OnProgress = None,
 ) -> MemoryPlan:
-    if options.alignment > 1:
+    if options.alignment:
         buffers = [b._replace(alignment=lcm(b.alignment, options.alignment)) for b in buffers]
     planner = plan_shared_objects if options.shared_objects else plan_offsets
     packing = planner(
@@ -111,6 +111,8 @@ def plan_model(
     """A plan for the inputs, temporaries and outputs. Weights and state are not in it."""
     if "dataflow" not in graph.facts:
         raise InputError(f"{graph.name} does not say when its tensors are live, so it has no plan")
+    if options.alignment is None and not options.shared_objects:
+        options = replace(options, alignment=graph.stated.get("alignment_bytes") or None)
     fused_nodes = 0
 
     @cache

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tensorgauge.ir import Graph, Node, Value, ops
 from tensorgauge.memory import Policy, Span, find_lifetimes
 from tensorgauge.quantity import Quantity
+from tensorgauge.sym import Dim
 
 
 @dataclass(eq=False, slots=True)
@@ -48,14 +49,17 @@ class _Scheduler:
         self.storage: dict[Storage, None] = {}
         self._policy, self._prepare_body = policy, prepare_body
 
-    def add(self, graph: Graph, prefix: str) -> list[Storage | None]:
-        """Returns the storage of each output. Only a body has a `prefix`."""
+    def add(self, graph: Graph, prefix: str, devices: Dim = 1) -> list[Storage | None]:
+        """Returns the storage of each output. Only a body has a `prefix`.
+
+        Arrays around a per-device body have global sizes, so its own are summed over `devices`.
+        """
         starts: list[int] = []
         made_inside: dict[Value, list[Storage]] = {}
         for node in graph.nodes:
             starts.append(len(self.steps))
-            if node.op.bodies and not (isinstance(node.op, ops.Loop) and node.op.trips == 0):
-                self._add_bodies(node, f"{prefix}{node.name}/", made_inside)
+            if _allocates_inside(node.op):
+                self._add_bodies(node, f"{prefix}{node.name}/", devices, made_inside)
             else:
                 self.steps.append(prefix + node.name)
         if not graph.nodes:
@@ -67,9 +71,8 @@ class _Scheduler:
         pieces: dict[Span, Storage] = {}
         for span in lifetimes.spans:
             value = span.value
-            piece = Storage(
-                prefix + value.name, value.type.nbytes, starts[span.lower], starts[span.upper]
-            )
+            nbytes = value.type.nbytes if devices == 1 else value.type.nbytes * devices
+            piece = Storage(prefix + value.name, nbytes, starts[span.lower], starts[span.upper])
             if inner := made_inside.get(value):
                 piece.lower = inner[0].lower
                 for part in inner:
@@ -83,22 +86,39 @@ class _Scheduler:
         spans = map(lifetimes.span_of.get, graph.outputs)
         return [pieces[span] if span else None for span in spans]
 
-    def _add_bodies(self, node: Node, prefix: str, made_inside: dict[Value, list[Storage]]) -> None:
-        bodies = node.op.bodies
+    def _add_bodies(
+        self, node: Node, prefix: str, devices: Dim, made_inside: dict[Value, list[Storage]]
+    ) -> None:
+        op, bodies = node.op, node.op.bodies
+        inner_devices = (
+            devices * op.trips if isinstance(op, ops.Loop) and op.over == "devices" else devices
+        )
         copied: set[Value] = set()
         for number, body in enumerate(bodies):
             results = self.add(
-                self._prepare_body(body), f"{prefix}{number}/" if bodies[1:] else prefix
+                self._prepare_body(body),
+                f"{prefix}{number}/" if bodies[1:] else prefix,
+                inner_devices,
             )
-            if isinstance(node.op, ops.Loop):  # its outputs hold the state while the body runs
-                continue
+            if isinstance(op, ops.Loop) and op.over == "steps":
+                continue  # its outputs hold the state while the body runs
             # A call or a branch builds its results in its node's outputs.
             claimed: set[Storage] = set()
             for output, result in zip(node.outputs, results, strict=False):
-                if result and result not in claimed and result.nbytes == output.type.nbytes:
+                if (
+                    result
+                    and result not in claimed
+                    and result.nbytes == output.type.nbytes * devices
+                ):
                     claimed.add(result)
                     made_inside.setdefault(output, []).append(result)
                 else:
                     copied.add(output)
         for output in copied:
             made_inside.pop(output, None)
+
+
+def _allocates_inside(op: ops.Op) -> bool:
+    if isinstance(op, ops.Loop):  # a kernel over a grid keeps its temporaries on chip
+        return op.trips != 0 and op.over != "grid"
+    return bool(op.bodies)

@@ -145,9 +145,9 @@ def _proof(plan: MemoryPlan, top: int) -> Iterator[Block]:
 
 def _options(plan: MemoryPlan) -> str:
     options = plan.options
-    parts = [] if options.shared_objects else [f"alignment {options.alignment}"]
+    parts = [] if options.shared_objects else [f"alignment {options.alignment or 1}"]
     if plan.graph is None:
-        aligned = any(b.alignment != options.alignment for b in plan.packing.buffers)
+        aligned = any(b.alignment != (options.alignment or 1) for b in plan.packing.buffers)
         parts = ["alignment by buffer"] if parts and aligned else parts or ["shared objects"]
         return f"Options: {parts[0]}."
     moved = plan.reordering and plan.reordering.peak_after < plan.reordering.peak_before
@@ -174,7 +174,7 @@ def _data(plan: MemoryPlan) -> dict[str, Any]:
         "stop": packing.stop,
         "proof": {**asdict(packing.proof), "buffers": list(packing.proof.buffers)},
         "options": {
-            "alignment": options.alignment,
+            "alignment": options.alignment or 1,
             "fuse": options.fuse,
             "reorder": options.reorder,
         },
@@ -200,7 +200,12 @@ def _data(plan: MemoryPlan) -> dict[str, Any]:
         if record["id"] in plan.aliases:
             record["aliases"] = plan.aliases[record["id"]]
     if graph:
-        data |= {"dims": graph.bound, "policy": asdict(options.policy), "steps": list(plan.steps)}
+        data |= {
+            "dims": graph.bound,
+            "policy": asdict(options.policy),
+            "stated": graph.stated,
+            "steps": list(plan.steps),
+        }
     return data
 
 
