@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorgauge import sym
 from tensorgauge.cost import tables
-from tensorgauge.cost.routines import ROUTINES, depends_on_algorithm
+from tensorgauge.cost.routines import depends_on_algorithm, routine_work
 from tensorgauge.cost.tables import Rate, RowRate
 from tensorgauge.cost.work import NO_WORK, Work, add_work
 from tensorgauge.ir import ops
@@ -128,7 +128,7 @@ RULES: dict[type[ops.Op], Callable[[Any], Work]] = {
     ops.Reduce: lambda op: _rows(tables.REDUCTIONS, op.function, op.rows, op.width, op.kind),
     ops.Pool: lambda op: _rows(tables.REDUCTIONS, op.function, op.outputs, op.window, op.kind),
     ops.Normalize: _normalize,
-    ops.Routine: lambda op: ROUTINES.get(op.function, depends_on_algorithm)(op) * op.batch,
+    ops.Routine: routine_work,
     ops.Move: lambda op: NO_WORK,
     ops.View: lambda op: NO_WORK,
     ops.Alloc: lambda op: NO_WORK,
