@@ -1,4 +1,4 @@
-"""`tensorgauge report`."""
+"""`tensorgauge report`. The code behind each option is imported only when it is given."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import argparse
 from pathlib import Path
 
 from tensorgauge.api import save_graph
+from tensorgauge.cli.budget_options import add_budget_argument, budgets_from, emit_with_budgets
+from tensorgauge.cli.messages import progress
 from tensorgauge.cli.model_options import (
     add_model_arguments,
     add_policy_arguments,
     load_model,
     policy_from,
 )
-from tensorgauge.cli.output import add_output_arguments, emit, exit_code
+from tensorgauge.cli.output import add_output_arguments, exit_code
+from tensorgauge.quantity import Gap
+from tensorgauge.report.document import Document
 from tensorgauge.report.model import model_document
-from tensorgauge.summary import summarize
+from tensorgauge.summary import Summary, summarize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--by", choices=("layer", "op", "scope"), default="layer", help="how to group the table"
     )
     parser.add_argument("--top", type=int, default=8, metavar="N", help="rows to show (default: 8)")
+    parser.add_argument(
+        "--device",
+        metavar="NAME|FILE",
+        help="give each layer a lower bound on time; see `tensorgauge devices`",
+    )
+    parser.add_argument(
+        "--profile",
+        type=Path,
+        metavar="TRACE",
+        help="join an onnxruntime or PyTorch profiler trace to the layers",
+    )
+    add_budget_argument(parser, "macs=5G or peak=200MiB")
     parser.add_argument(
         "--save-graph",
         type=Path,
@@ -35,8 +51,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    summary = summarize(load_model(args.model, args), policy_from(args))
+    budgets = budgets_from(args)
+    inputs = [args.model, *(Path(path) for path in (args.profile, args.device) if path)]
+    summary, document, gaps = _analyze(args)
+    checks = []
+    if budgets:
+        from tensorgauge.comparison.budgets import check_budgets
+
+        checks = check_budgets(budgets, summary.totals)
     if args.save_graph:
-        save_graph(summary.graph, args.save_graph, [args.model])
-    emit(model_document(summary, top=max(args.top, 0), by=args.by), args, [args.model])
-    return exit_code(args, summary.gaps)
+        save_graph(summary.graph, args.save_graph, inputs)
+    return exit_code(args, gaps, emit_with_budgets(document, checks, args, inputs))
+
+
+def _analyze(args: argparse.Namespace) -> tuple[Summary, Document, tuple[Gap, ...]]:
+    top = max(args.top, 0)
+    if args.device is None and args.profile is None:
+        summary = summarize(load_model(args.model, args), policy_from(args))
+        return summary, model_document(summary, top=top, by=args.by), summary.gaps
+
+    from tensorgauge.devices import find_device
+    from tensorgauge.report.roofline import timing_document
+    from tensorgauge.timing.analysis import analyze_timing
+
+    device = None if args.device is None else find_device(args.device)
+    summary = summarize(load_model(args.model, args), policy_from(args))
+    with progress("Timing the layers"):
+        timing = analyze_timing(summary, device, args.profile)
+    return timing.summary, timing_document(timing, top=top, by=args.by), timing.gaps

@@ -1,0 +1,1 @@
+"""Comparing two models or engines, and holding totals to budgets."""

@@ -1,0 +1,54 @@
+"""Profiler traces in Chrome's JSON format, from onnxruntime or PyTorch."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from tensorgauge import files
+from tensorgauge.errors import InputError, LimitError
+from tensorgauge.readers.traces import onnxruntime, pytorch
+from tensorgauge.readers.traces.events import Event, Trace, spans_of
+from tensorgauge.stored_json import read_json
+
+__all__ = ["Event", "Trace", "read_trace"]
+
+_LARGEST_UNPACKED = 2**31
+
+
+def read_trace(path: Path) -> Trace:
+    data = _unpack(path) if files.read_head(path).startswith(b"\x1f\x8b") else read_json(path)
+    records = data.get("traceEvents") if isinstance(data, dict) else data
+    with files.naming(path):
+        spans = spans_of(records) if isinstance(records, list) else []
+        categories = {span.category for span in spans}
+        if "Node" in categories:
+            return onnxruntime.read(spans)
+        if categories & pytorch.OPERATOR_CATEGORIES:
+            return pytorch.read(spans)
+        if "Session" in categories:
+            raise InputError("holds no run; call session.run before session.end_profiling")
+        if categories & pytorch.DEVICE_CATEGORIES:
+            raise InputError("holds kernels but no operators; add ProfilerActivity.CPU")
+        raise InputError(
+            "is not a trace from onnxruntime (enable_profiling) or from PyTorch "
+            "(export_chrome_trace). For a TensorRT profile, use `tensorgauge engine`"
+        )
+
+
+def _unpack(path: Path) -> Any:
+    try:
+        with gzip.open(path) as file:
+            text = bytearray()
+            while block := file.read(2**24):
+                text += block
+                if len(text) > _LARGEST_UNPACKED:
+                    raise LimitError(f"{path}: unpacks to more than 2 GiB; profile fewer runs")
+        return json.loads(text)
+    except LimitError:
+        raise
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not gzipped JSON, or is cut off: {error}") from None

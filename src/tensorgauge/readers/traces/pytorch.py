@@ -1,0 +1,41 @@
+"""The file that `torch.profiler.profile.export_chrome_trace` writes."""
+
+from __future__ import annotations
+
+from tensorgauge.readers.traces.events import Event, Span, Trace, nest, sizes
+
+OPERATOR_CATEGORIES = {"cpu_op", "Operator"}
+DEVICE_CATEGORIES = {"kernel", "gpu_memcpy", "gpu_memset"}
+
+
+def read(spans: list[Span]) -> Trace:
+    operators = [(span, _event(span)) for span in spans if span.category in OPERATOR_CATEGORIES]
+    roots = nest(operators)
+    kernels = [span for span in spans if span.category in DEVICE_CATEGORIES]
+    if kernels:
+        roots += _use_device_times(operators, kernels)
+    return Trace("pytorch", [roots], on_accelerator=bool(kernels))
+
+
+def _event(span: Span) -> Event:
+    dims = span.args.get("Input Dims")
+    inputs = tuple(map(sizes, dims)) if isinstance(dims, list) else ()
+    return Event(span.name, span.name, span.duration / 1000, inputs)
+
+
+def _use_device_times(operators: list[tuple[Span, Event]], kernels: list[Span]) -> list[Event]:
+    """Give each operator the time of the kernels it launched. Returns the kernels of none."""
+    launchers = {}
+    for span, event in operators:
+        event.ms = 0.0
+        if "External id" in span.args:
+            launchers[str(span.args["External id"])] = event
+    strays = []
+    for kernel in kernels:
+        if launcher := launchers.get(str(kernel.args.get("External id"))):
+            launcher.ms += kernel.duration / 1000
+        else:
+            strays.append(Event(kernel.name, kernel.category, kernel.duration / 1000))
+    for _, event in reversed(operators):  # children come after their parents
+        event.ms += sum(child.ms for child in event.children)
+    return strays
