@@ -8,7 +8,7 @@ from tensorgauge._version import __version__
 
 TYPE_CHECKING = False  # importing typing would add a third to the time of `--help`
 if TYPE_CHECKING:
-    from tensorgauge.api import FitReport, Report, analyze
+    from tensorgauge.api import FitReport, Report, RooflineReport, analyze
     from tensorgauge.errors import GapWarning, TensorGaugeError
     from tensorgauge.quantity import Gap, Quantity
     from tensorgauge.readers.custom import register_op
@@ -19,6 +19,7 @@ _HOMES = {
     "GapWarning": "errors",
     "Quantity": "quantity",
     "Report": "api",
+    "RooflineReport": "api",
     "TensorGaugeError": "errors",
     "analyze": "api",
     "register_op": "readers.custom",
@@ -31,6 +32,7 @@ __all__ = [
     "GapWarning",
     "Quantity",
     "Report",
+    "RooflineReport",
     "TensorGaugeError",
     "__version__",
     "analyze",

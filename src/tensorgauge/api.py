@@ -33,9 +33,11 @@ def analyze(
     kwargs: Mapping[str, Any] | None = None,
     dims: Mapping[str, int] | None = None,
     inputs: Mapping[str, Sequence[int]] | None = None,
+    function: str | None = None,
     dynamic_shapes: Any = None,
+    eager: bool = False,
     training: bool = False,
-    optimizer: str | None = None,
+    optimizer: Any = None,
     autocast: Any = None,
     loss: Any = None,
     weight_dtype: str | None = None,
@@ -58,7 +60,9 @@ def analyze(
         dims=dict(dims or {}),
         inputs={name: tuple(shape) for name, shape in (inputs or {}).items()},
         run_script=run_script,
+        function=function,
         dynamic_shapes=dynamic_shapes,
+        eager=eager,
         training=training,
         optimizer=optimizer,
         autocast=autocast,
@@ -68,7 +72,7 @@ def analyze(
     )
     graph = readers.load(model, example_inputs, {**example_kwargs, **(kwargs or {})}, options)
     paths = [Path(model).absolute()] if isinstance(model, str | os.PathLike) else []
-    return Report(summarize(graph, Policy(keep_inputs, copy_views, in_place)), paths)
+    return Report(summarize(graph, Policy(keep_inputs or eager, copy_views, in_place)), paths)
 
 
 class _Result:
@@ -149,6 +153,19 @@ class Report(_Result):
         )
         return FitReport(fit, fit_document(fit, spec), self._inputs)
 
+    def roofline(
+        self, device: str | os.PathLike[str], *, profile: str | os.PathLike[str] | None = None
+    ) -> RooflineReport:
+        """A lower bound on each layer's time, and with a profiler trace the time lost against it."""
+        from tensorgauge.devices import find_device
+        from tensorgauge.report.roofline import timing_document
+        from tensorgauge.timing.analysis import analyze_timing
+
+        trace = None if profile is None else Path(profile)
+        timing = analyze_timing(self._summary, find_device(os.fspath(device)), trace)
+        inputs = [*self._inputs, *([trace] if trace else [])]
+        return RooflineReport(timing.roofline.ms, timing.gaps, timing_document(timing), inputs)
+
     def save_graph(self, path: str | os.PathLike[str]) -> None:
         """Save the graph alone, which every command reads with no framework installed."""
         save_graph(self._summary.graph, Path(path), self._inputs)
@@ -164,6 +181,17 @@ class FitReport(_Result):
         self.terms: dict[str, Quantity] = fit.terms
         self.total_bytes: Quantity = fit.total_bytes
         self.largest: dict[str, int] = fit.largest
+
+
+class RooflineReport(_Result):
+    """What `Report.roofline` returns. `bound_ms` is a lower bound, never a prediction."""
+
+    def __init__(
+        self, bound_ms: float, gaps: Iterable[Gap], document: Document, inputs: list[Path]
+    ) -> None:
+        self._document, self._inputs = document, inputs
+        self.bound_ms: float = bound_ms
+        self.gaps: list[Gap] = list(gaps)
 
 
 def save_graph(graph: Graph, path: Path, inputs: Iterable[Path] = ()) -> None:

@@ -2,6 +2,7 @@
 
 MAX_NODES = 2_000_000  # with functions and shared bodies expanded
 MAX_NESTING = 32  # subgraphs and function calls
+MAX_LOOP_RETRIES = 1_000  # readings of loop bodies whose shapes change from trip to trip
 MAX_RANK = 64
 MAX_TERMS = 5_000  # in one polynomial
 MAX_DEGREE = 64  # factors in one term

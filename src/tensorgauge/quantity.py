@@ -143,6 +143,9 @@ GAP_KINDS = {
     "delegate": "a compiled part whose contents cannot be read",
     "unknown-architecture": "no description of this architecture",
     "missing-facts": "the source does not hold what this analysis needs",
+    "missing-rate": "the device file lacks this rate, so the time bound leaves that term out",
+    "unbound-dimension": "the time bound takes this dimension at its smallest",
+    "profile-mismatch": "the trace does not agree with the model",
     "complex-formula": "the formula is too large to state; bind the dimensions",
 }
 

@@ -6,7 +6,7 @@ import argparse
 import re
 from pathlib import Path
 
-from tensorgauge import readers
+from tensorgauge import readers, sym
 from tensorgauge.cli.messages import progress
 from tensorgauge.errors import UsageError
 from tensorgauge.ir import Graph
@@ -26,6 +26,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=SHAPE",
         help="set an input's shape, such as image=1x3x224x224",
+    )
+    group.add_argument(
+        "--function", metavar="NAME", help="the function to read, in a module that has several"
     )
     group.add_argument(
         "--weight-dtype", metavar="DTYPE", help="language-model configs: store weights as this type"
@@ -57,6 +60,8 @@ def read_options_from(args: argparse.Namespace) -> ReadOptions:
         dims={name: sizes[0] for name, sizes in _settings("--dim", args.dim).items()},
         inputs=_settings("--input", args.input),
         run_script=args.run_script,
+        function=args.function,
+        free=(sym.identifier(args.max),) if getattr(args, "max", None) else (),
         weight_dtype=args.weight_dtype,
         kv_dtype=args.kv_dtype,
     )

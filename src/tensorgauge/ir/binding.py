@@ -78,7 +78,11 @@ class _Binder:
         stored, inputs = self._copy(graph.stored), self._copy(graph.inputs)
         nodes = [
             replace(
-                n, op=self._copy(n.op), inputs=self._copy(n.inputs), outputs=self._copy(n.outputs)
+                n,
+                op=self._copy(n.op),
+                inputs=self._copy(n.inputs),
+                outputs=self._copy(n.outputs),
+                holds=self._copy(n.holds),
             )
             for n in graph.nodes
         ]

@@ -84,6 +84,9 @@ class Node:
     scope: str = ""  # module path, with "/" between its parts
     time_ms: float | None = None
     details: dict[str, str] | None = None  # facts that only one source has, such as a kernel name
+    holds: tuple[
+        Value, ...
+    ] = ()  # not read here, but kept alive by the source until this node ends
 
 
 @dataclass(frozen=True, slots=True)

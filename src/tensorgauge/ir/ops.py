@@ -134,11 +134,12 @@ class Move(Op):
     """No arithmetic. `pattern` says which bytes are touched.
 
     copy: every input and output. gather: of the first input, only as much as is written.
+    lookup: the same, of every input, as when several embedding tables are summed.
     update: in place, so the first input and the output are touched only where the others land.
     fill: only the outputs, as for Shape or zeros_like.
     """
 
-    pattern: Literal["copy", "gather", "update", "fill"] = "copy"
+    pattern: Literal["copy", "gather", "lookup", "update", "fill"] = "copy"
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,13 +187,16 @@ class Branch(Op):
 class Loop(Op):
     """`body` runs `trips` times: in steps, over a kernel's grid, or once on each device.
 
-    `condition`, where it is a graph of its own, runs once more than the body.
+    `condition`, where it is a graph of its own, runs once more than the body. A body over a grid
+    is one kernel and works on chip: its inputs are blocks, and `transfers` says how often each
+    crosses memory in all.
     """
 
     body: Graph
     trips: Dim
     condition: Graph | None = None
     over: Literal["steps", "grid", "devices"] = "steps"
+    transfers: tuple[Dim, ...] = ()
 
     @property
     def bodies(self) -> tuple[Graph, ...]:

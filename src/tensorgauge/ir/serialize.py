@@ -91,7 +91,8 @@ class _Writer:
             "outputs": [self.value(value) for value in node.outputs],
             "op": self._field(node.op),
         }
-        optional = {"time_ms": node.time_ms, "details": node.details}
+        holds = [self.value(value) for value in node.holds] or None
+        optional = {"time_ms": node.time_ms, "details": node.details, "holds": holds}
         return entry | {key: item for key, item in optional.items() if item is not None}
 
     def _field(self, item: Any) -> Any:
@@ -159,6 +160,7 @@ class _Reader:
         name, native, scope = (self._typed(str, entry[key]) for key in ("name", "native", "scope"))
         inputs, outputs = self._pick(entry["inputs"]), self._pick(entry["outputs"])
         node = Node(name, self._op(entry["op"]), inputs, outputs, native, scope)
+        node.holds = self._pick(entry.get("holds", []))
         if "time_ms" in entry:
             node.time_ms = float(entry["time_ms"])
         if "details" in entry:

@@ -29,6 +29,8 @@ def verify(graph: Graph) -> None:
                 if value.base is not None:
                     require(value.base, f"view {value.name!r}")
                 defined.add(value)
+            for value in node.holds:
+                require(value, f"node {node.name!r}")
         for value in part.outputs:
             require(value, f"graph {part.name!r}")
 

@@ -44,7 +44,7 @@ FORMATS = (
     Format("aten.pt2", (".pt2",), lambda head: False),
     Format("saved", (), _json_with(b"schema")),
     Format("relax.saved", (), _json_with(b"root_index")),
-    Format("mlc", (), _json_with(b"memory_usage", b"prefill_chunk_size")),
+    Format("mlc", (), _json_with(b"memory_usage", b"prefill_chunk_size", b"preprocs", b"params")),
     Format("llm", (".json",), _json_with(b"model_type", b"architectures")),
     Format("relax.script", (".py",), lambda head: False),
     Format(
@@ -63,6 +63,7 @@ LIVE_READERS = {
     "onnx": "onnx.live",
 }
 
+_CHECKPOINT_FILES = ("config.json", "*.gguf", "*.safetensors")
 _READABLE = (
     "ONNX, .pt2, .pte, .tflite, Relax JSON, a language model's config.json, or a saved graph"
 )
@@ -111,7 +112,7 @@ def _import(module: str) -> Any:
 
 
 def _file_reader(path: Path) -> str:
-    if (path / "config.json").is_file():
+    if path.is_dir() and any(any(path.glob(pattern)) for pattern in _CHECKPOINT_FILES):
         return "llm"
     head = files.read_head(path)
     for candidate in FORMATS:

@@ -28,6 +28,10 @@ def register_op(op: object, rule: Rule) -> None:
     _RULES[_key(str(name() if callable(name) else name))] = rule
 
 
+def any_registered() -> bool:
+    return bool(_RULES)
+
+
 def describe(
     name: str, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
 ) -> ops.Op | None:
@@ -37,7 +41,7 @@ def describe(
     rule = _RULES.get(_key(name)) or _RULES.get(_key(name).rpartition(".")[0])
     if rule is None:
         return None
-    if any(tensor.shape is None for tensor in (*inputs, *outputs)):
+    if any(tensor.shape is None for tensor in inputs):
         return ops.Opaque(name, "unknown-shape")
     counts = rule([tensor.shape for tensor in inputs], [tensor.shape for tensor in outputs])
     if not isinstance(counts, Mapping) or not all(

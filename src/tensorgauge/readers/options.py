@@ -19,10 +19,15 @@ class ReadOptions:
     dims: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     run_script: bool = False  # the user allows reading a format that executes code
+    function: str | None = None  # which one to read, of a module or program that has several
+    free: tuple[str, ...] = ()  # dimensions to leave unbound, where the file has a default for them
     # For live PyTorch models.
+    eager: bool = (
+        False  # operators as eager mode runs them, each tensor kept as long as Python does
+    )
     dynamic_shapes: Any = None
     training: bool = False
-    optimizer: str | None = None
+    optimizer: Any = None
     autocast: Any = None
     loss: Any = None
     # For language models described by a config.

@@ -1,0 +1,86 @@
+"""The parts of onnx.proto that matter here, without tensor data."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tensorgauge.ir import DType, dtype
+from tensorgauge.ir.dtypes import UNKNOWN
+
+# TensorProto.DataType, from 1.
+_DTYPE_NAMES = """
+    float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64
+    complex128 bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4
+    float4_e2m1fn float8_e8m0fnu uint2 int2 float6_e2m3fn float6_e3m2fn
+"""
+_DTYPES = {0: UNKNOWN} | {code: dtype(name) for code, name in enumerate(_DTYPE_NAMES.split(), 1)}
+
+# Tensors up to this size may decide shapes, so their values are followed.
+SMALL = 256
+
+
+def dtype_of(code: int) -> DType:
+    return _DTYPES.get(code) or dtype(f"onnx_type_{code}")
+
+
+class TensorProto(NamedTuple):
+    name: str
+    dtype: DType
+    dims: tuple[int, ...]
+    values: list[Any] | None = None  # only of small tensors
+    external: dict[str, str] | None = None  # location, offset and length
+    sparse: bool = False
+
+
+class TypeProto(NamedTuple):
+    dtype: DType
+    dims: tuple[int | str | None, ...] | None
+    container: str = ""  # "sequence", or "map" or "opaque"
+
+
+UNDECLARED = TypeProto(UNKNOWN, None)
+
+
+class Reference(NamedTuple):
+    """In a function body, an attribute that takes the value of one of the caller's."""
+
+    name: str
+
+
+class NodeProto(NamedTuple):
+    op_type: str
+    domain: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+    module: str = ""  # the PyTorch module that an exporter says it came from
+    overload: str = ""
+
+    @property
+    def subgraphs(self) -> list[GraphProto]:
+        return [item for item in self.attributes.values() if isinstance(item, GraphProto)]
+
+
+class GraphProto(NamedTuple):
+    name: str
+    nodes: list[NodeProto]
+    initializers: list[TensorProto]
+    inputs: list[str]
+    outputs: list[str]
+    declared: dict[str, TypeProto]
+
+
+class FunctionProto(NamedTuple):
+    graph: GraphProto
+    defaults: dict[str, Any]
+    opsets: dict[str, int]
+
+
+FunctionKey = tuple[str, str, str]  # domain, name, overload
+
+
+class ModelProto(NamedTuple):
+    graph: GraphProto
+    opsets: dict[str, int]
+    functions: dict[FunctionKey, FunctionProto]

@@ -1,0 +1,82 @@
+"""If, and what every operator with a body shares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tensorgauge.ir import Graph, ops
+from tensorgauge.readers.onnx.cells import Unknown
+from tensorgauge.readers.onnx.proto import GraphProto
+from tensorgauge.readers.onnx.scope import Scope, inline
+from tensorgauge.readers.onnx.shapes import either_shape
+from tensorgauge.readers.onnx.site import MismatchError, Site, rule
+from tensorgauge.readers.onnx.tensor import Tensor, UnknownShapeError
+
+
+class Body(NamedTuple):
+    graph: Graph
+    outputs: list[Tensor]
+    captured: list[Tensor]
+
+
+def subgraph(site: Site, name: str) -> GraphProto:
+    graph = site.required(name)
+    if not isinstance(graph, GraphProto):
+        raise MismatchError(f"attribute {name!r} is no graph")
+    return graph
+
+
+def translate_body(
+    site: Site, graph: GraphProto, make_inputs: Callable[[Scope], Sequence[Tensor]]
+) -> Body:
+    outer = site.scope
+    scope = Scope(outer.reading, graph, outer.builder.body(graph.name), outer)
+    scope.path = outer.path_of(site)
+    outputs = scope.run(make_inputs(scope))
+    return Body(scope.builder.finish(tensor.value for tensor in outputs), outputs, scope.captured)
+
+
+@contextmanager
+def may_not_run(site: Site, uncertain: bool = True) -> Iterator[None]:
+    certain = site.dims.certain
+    site.dims.certain = certain and not uncertain
+    try:
+        yield
+    finally:
+        site.dims.certain = certain
+
+
+def give_unknown(site: Site, like: Tensor) -> None:
+    site.give(like.dtype, None).lost_at = like.lost_at
+
+
+@rule("If")
+def if_(site: Site) -> ops.Branch | None:
+    graphs = [subgraph(site, "else_branch"), subgraph(site, "then_branch")]
+    (condition,) = site[0].cells or [Unknown()]
+    if isinstance(condition, int):
+        scope, taken = site.scope, bool(condition)
+        inline(site, Scope(scope.reading, graphs[taken], scope.builder, scope), [])
+        scope.store_all(graphs[not taken])
+        return None
+    with may_not_run(site):
+        bodies = [translate_body(site, graph, lambda scope: []) for graph in reversed(graphs)]
+    for index, options in enumerate(zip(*(body.outputs for body in bodies), strict=True)):
+        _give_either(site, index, *options)
+    site.inputs += [tensor for body in bodies for tensor in body.captured]
+    return ops.Branch(tuple(body.graph for body in bodies))
+
+
+def _give_either(site: Site, index: int, first: Tensor, second: Tensor) -> None:
+    typed = second if first.dtype.kind == "unknown" else first
+    if first.runs is not None and first.runs == second.runs:
+        site.give_sequence(typed.dtype, first.runs)
+        return
+    try:
+        shape = either_shape(site, [first.shape, second.shape], f"out{index}_dim")
+    except UnknownShapeError:
+        give_unknown(site, typed)
+    else:
+        site.give(typed.dtype, shape, first.cells if first.cells == second.cells else None)

@@ -1,0 +1,220 @@
+"""Walking a graph: names to tensors, and each node through its rule."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tensorgauge.errors import InputError, LimitError, TensorGaugeError
+from tensorgauge.ir import Builder, Value, ops
+from tensorgauge.ir.graph import STORED_ROLES
+from tensorgauge.readers import custom
+from tensorgauge.readers.onnx.constants import claim_parameters, store
+from tensorgauge.readers.onnx.dimensions import Dimensions
+from tensorgauge.readers.onnx.proto import (
+    UNDECLARED,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    Reference,
+    TensorProto,
+)
+from tensorgauge.readers.onnx.site import RULES, MismatchError, Site
+from tensorgauge.readers.onnx.tensor import Tensor, UnknownShapeError
+
+# What a rule raises on attributes or ranks that the specification does not allow.
+_MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
+
+
+@dataclass(slots=True)
+class Reading:
+    """What all the scopes of one model share."""
+
+    model: ModelProto
+    dims: Dimensions
+    folder: Path | None
+    trust_declared: bool  # False once the user has overridden a fixed input size
+    retries: int = 0
+    # By the identity of the proto, since a function's constants are stored once for all its calls.
+    stored: dict[int, tuple[TensorProto, Tensor]] = field(default_factory=dict)
+
+
+class Scope:
+    """The names of one graph. With a builder of its own it is a body; else it is inlined."""
+
+    def __init__(
+        self, reading: Reading, graph: GraphProto, builder: Builder, parent: Scope | None = None
+    ) -> None:
+        self.reading = reading
+        self.graph = graph
+        self.builder = builder
+        self.parent = parent
+        self.names: dict[str, Tensor | None] = {"": None}
+        self.captured: list[Tensor] = []  # the outer tensors behind a body's extra inputs
+        self.opsets: Mapping[str, int] = parent.opsets if parent else reading.model.opsets
+        self.arguments: Mapping[str, Any] = parent.arguments if parent else {}
+        self.prefix: str = parent.prefix if parent else ""
+        self.path: str = parent.path if parent else ""
+
+    def run(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+        """Translate the graph, given its inputs, and return its outputs."""
+        for proto in self.graph.initializers:
+            self.names[proto.name] = self.store(proto.name, proto)
+        for name, tensor in zip(self.graph.inputs, inputs, strict=False):
+            if tensor is not None or name not in self.names:
+                self.names[name] = tensor
+        for index, node in enumerate(self.graph.nodes):
+            self._translate(node, index)
+        outputs = [self.find(name, f"graph {self.graph.name!r}") for name in self.graph.outputs]
+        if None in outputs:
+            raise InputError(f"an output of graph {self.graph.name!r} is left out")
+        return outputs  # type: ignore[return-value]
+
+    def store(self, name: str, proto: TensorProto, *, inline: bool = False) -> Tensor:
+        if id(proto) not in self.reading.stored:
+            tensor = store(
+                self.builder, self.prefix + name, proto, self.reading.folder, inline=inline
+            )
+            self.reading.stored[id(proto)] = proto, tensor
+        return self.reading.stored[id(proto)][1]
+
+    def find(self, name: str, user: str) -> Tensor | None:
+        if name in self.names:
+            return self.names[name]
+        if self.parent is None:
+            raise InputError(
+                f"{user} uses {name!r}, which is undefined: no input, weight or node gives it"
+            )
+        tensor = self.parent.find(name, user)
+        if (
+            tensor
+            and self.builder is not self.parent.builder
+            and tensor.value.role not in STORED_ROLES
+        ):
+            self.captured.append(tensor)
+            tensor = tensor.renamed(self.body_input(name, tensor))
+        self.names[name] = tensor
+        return tensor
+
+    def body_input(self, name: str, like: Tensor) -> Value:
+        return self.builder.value(self.prefix + name, like.dtype, like.value.type.shape, "input")
+
+    def _translate(self, node: NodeProto, index: int) -> None:
+        name = self.prefix + (node.name or f"{node.op_type}_{index}")
+        names = self.names
+        inputs = [names[n] if n in names else self.find(n, f"node {name!r}") for n in node.inputs]
+        if self.prefix and node.attributes:
+            node = node._replace(attributes=self._resolve(node.attributes))
+        site = Site(self, node, name, inputs)
+        function = self.reading.model.functions.get((node.domain, node.op_type, node.overload))
+        op = self._apply_rule(site) if function is None else self._call(site, function)
+        outputs = []
+        for output, tensor in zip(node.outputs, site.outputs, strict=False):
+            if output:
+                names[output] = tensor
+                outputs.append(tensor.value)
+        if op is not None:
+            present = site.present()
+            values = [tensor.value for tensor in present]
+            added = self.builder.node(name, op, values, outputs, node.op_type, self.path_of(site))
+            claim_parameters(added, present)
+
+    def path_of(self, site: Site) -> str:
+        own = site.node.module.replace(".", "/") or site.node.name.strip("/").rpartition("/")[0]
+        # Exporters give a body's nodes their whole path.
+        return (
+            own if not self.path or own.startswith(self.path) else f"{self.path}/{own}".strip("/")
+        )
+
+    def _resolve(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        given = {
+            key: self.arguments.get(item.name) if isinstance(item, Reference) else item
+            for key, item in attributes.items()
+        }
+        return {key: item for key, item in given.items() if item is not None}
+
+    def _call(self, site: Site, function: FunctionProto) -> ops.Op | None:
+        body = Scope(self.reading, function.graph, self.builder)
+        body.opsets = {**self.opsets, **function.opsets}
+        body.arguments = {**function.defaults, **site.attributes}
+        body.prefix, body.path = f"{site.name}/", site.name.strip("/")
+        padding = [None] * (len(function.graph.inputs) - len(site.inputs))
+        inline(site, body, [*site.inputs, *padding])
+        return None
+
+    def _apply_rule(self, site: Site) -> ops.Op | None:
+        node = site.node
+        rule = RULES.get((node.domain, node.op_type))
+        op: ops.Op | None = ops.Opaque(node.op_type)
+        lost_at = ""
+        try:
+            if rule:
+                op = rule(site)
+        except UnknownShapeError as error:
+            op, lost_at = ops.Opaque(error.cause, "unknown-shape"), error.cause
+        except (*_MALFORMED, MismatchError) as error:
+            if isinstance(error, TensorGaugeError) and _is_placed(error):
+                raise
+            if self.reading.dims.certain:
+                raise _placed(error, site) from None
+            # This branch cannot run at these sizes, which is allowed if the model never takes it.
+            op, lost_at = ops.Opaque(site.name, "unknown-shape"), site.name
+        if len(site.outputs) < len(node.outputs):
+            self._give_declared(site, lost_at)
+            op = op or ops.Opaque(site.name, "unknown-shape")
+        if custom.any_registered() and op is not None:
+            types = [t.value.type for t in site.present()], [t.value.type for t in site.outputs]
+            described = custom.describe(f"{node.domain}.{node.op_type}", *types)
+            op = described or custom.describe(node.op_type, *types) or op
+        return op
+
+    def _give_declared(self, site: Site, lost_at: str) -> None:
+        """Outputs that no rule gave take the type that the file declares, if it does."""
+        for body in site.node.subgraphs:
+            self.store_all(body)
+        for name in site.node.outputs[len(site.outputs) :]:
+            declared = self.graph.declared.get(name, UNDECLARED)
+            shape = None
+            if self.reading.trust_declared:
+                shape = self.reading.dims.declared_shape(name, declared, site.name)
+            site.give(declared.dtype, shape).lost_at = lost_at
+
+    def store_all(self, graph: GraphProto) -> None:
+        """A subgraph that is not translated still holds weights."""
+        for proto in graph.initializers:
+            self.store(proto.name, proto)
+        for node in graph.nodes:
+            if node.op_type == "Constant" and isinstance(node.attributes.get("value"), TensorProto):
+                self.store("".join(node.outputs), node.attributes["value"], inline=True)
+            for body in node.subgraphs:
+                self.store_all(body)
+
+
+def inline(site: Site, body: Scope, inputs: Sequence[Tensor | None]) -> None:
+    """Translate `body` in place of the node, whose outputs its results become."""
+    first = len(body.builder.nodes)
+    results = body.run(inputs)
+    made = {value for node in body.builder.nodes[first:] for value in node.outputs}
+    if len(results) < len(site.node.outputs):
+        raise InputError(f"node {site.name!r} has more outputs than the graph that it runs")
+    site.outputs = results
+    for name, tensor in zip(site.node.outputs, results, strict=False):
+        if name and tensor.value in made:
+            tensor.value.name = site.scope.prefix + name
+
+
+class _PlacedError(InputError):
+    """An error that already names its node."""
+
+
+def _is_placed(error: Exception) -> bool:
+    return isinstance(error, _PlacedError | LimitError) or not isinstance(error, InputError)
+
+
+def _placed(error: Exception, site: Site) -> InputError:
+    operands = ", ".join(str(tensor.value.type) for tensor in site.present()[:6])
+    cause = error if isinstance(error, InputError) else f"it is malformed ({error})"
+    return _PlacedError(f"node {site.name!r} ({site.op_type} of {operands}): {cause}")

@@ -1,0 +1,72 @@
+"""What is known about an ONNX value while the graph is read."""
+
+from __future__ import annotations
+
+from tensorgauge.ir import DType, Shape, Value
+from tensorgauge.readers.onnx.cells import Cell, Unknown
+from tensorgauge.readers.onnx.proto import SMALL
+from tensorgauge.sym import Dim
+
+# A sequence's elements, as runs of equal shapes: how many, and their shape.
+Runs = tuple[tuple[Dim, Shape], ...]
+
+
+class UnknownShapeError(Exception):
+    """A rule needs a shape that is not known. `cause` names the tensor where it was lost."""
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+
+
+class Tensor:
+    """A Value, and its elements if it is small. A sequence is one flat Value, with `runs`."""
+
+    __slots__ = ("cells", "fill", "lost_at", "nonzero", "runs", "value")
+
+    def __init__(self, value: Value, cells: list[Cell] | None = None) -> None:
+        self.value = value
+        self.cells = cells
+        self.runs: Runs | None = None
+        self.fill: Cell | None = None  # every element, for a tensor of any size
+        self.nonzero: Unknown | None = None  # how many elements are; shared by copies
+        self.lost_at = ""
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        shape = self.value.type.shape
+        if shape is None:
+            raise UnknownShapeError(self.lost_at or self.value.name)
+        return shape
+
+    @property
+    def size(self) -> Dim:
+        elements = self.value.type.elements
+        if elements is None:
+            raise UnknownShapeError(self.lost_at or self.value.name)
+        return elements
+
+    def followed(self) -> list[Cell] | None:
+        """The elements of a small tensor, with an Unknown for each that is not known."""
+        if self.cells is None:
+            count = self.value.type.elements
+            if isinstance(count, int) and count <= SMALL:
+                self.cells = [Unknown() for _ in range(count)]
+        return self.cells
+
+    def worth_following(self) -> list[Cell] | None:
+        """As `followed`, but None for plain floating-point data, which decides no shape."""
+        return self.followed() if self.value.type.dtype.kind == "int" else self.cells
+
+    def nonzero_count(self) -> Unknown:
+        self.nonzero = self.nonzero or Unknown()
+        return self.nonzero
+
+    def renamed(self, value: Value) -> Tensor:
+        """The same facts about another Value."""
+        twin = Tensor(value, self.worth_following())
+        twin.runs, twin.fill, twin.lost_at = self.runs, self.fill, self.lost_at
+        return twin
