@@ -1,0 +1,62 @@
+"""The engine inspector's JSON, detailed or with names only."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorgauge.errors import InputError
+from tensorgauge.readers.tensorrt.records import Engine, Layer, Tensor
+from tensorgauge.readers.tensorrt.spelling import dtype_of, layout_of
+
+
+def engine_of(document: Any) -> Engine | None:
+    """None if `document` is some other JSON."""
+    entries = document.get("Layers") if isinstance(document, dict) else document
+    if not isinstance(entries, list):
+        return None
+    layers = [layer_of(entry) for entry in entries]
+    if entries is document and not any(layers):
+        return None
+    if None in layers:
+        raise InputError(f"layer {layers.index(None) + 1} of {len(layers)} has no name")
+    return Engine([layer for layer in layers if layer])
+
+
+def layer_of(entry: Any) -> Layer | None:
+    if isinstance(entry, str):
+        return Layer(entry)
+    if not isinstance(entry, dict) or not isinstance(entry.get("Name"), str):
+        return None
+    return Layer(
+        entry["Name"],
+        _text(entry.get("LayerType")),
+        _text(entry.get("TacticValue")),
+        _text(entry.get("TacticName")),
+        _tensors(entry.get("Inputs")),
+        _tensors(entry.get("Outputs")),
+        {key: value for key, value in entry.items() if key not in ("Inputs", "Outputs")},
+    )
+
+
+def _tensors(entries: Any) -> tuple[Tensor, ...]:
+    return tuple(map(_tensor, entries)) if isinstance(entries, list) else ()
+
+
+def _tensor(entry: Any) -> Tensor:
+    fields = entry if isinstance(entry, dict) else {"Name": entry}
+    described = _text(fields.get("Format/Datatype"))
+    dims = fields.get("Dimensions")
+    return Tensor(
+        _text(fields.get("Name")),
+        dtype_of(described or _text(fields.get("Datatype") or fields.get("DataType"))),
+        tuple(size if is_size(size) else -1 for size in dims) if isinstance(dims, list) else None,
+        layout_of(described or _text(fields.get("Format"))),
+    )
+
+
+def is_size(value: Any) -> bool:
+    return type(value) is int and abs(value) < 2**63
+
+
+def _text(value: Any) -> str:
+    return str(value) if isinstance(value, str | int) else ""
