@@ -9,7 +9,7 @@ class LongTable {
    * Rows are numbered from 0. A column is { title, kind, width, text(row), key(row) }, with
    * `width` in characters, and may have cell(row) for a richer look or hint(row) for a tooltip.
    */
-  constructor(card, { count, columns, searchText, onSelect = () => {}, controls = [] }) {
+  constructor(card, { count, columns, searchText, onSelect = () => {} }) {
     Object.assign(this, { count, columns, searchText, onSelect });
     this.sorted = this.shown = indices(count);
     this.selected = -1;
@@ -36,7 +36,7 @@ class LongTable {
     this.table.addEventListener("keydown", (event) => this.onKey(event));
     this.spacer = html("div", {}, this.table);
     this.scroller = html("div", { class: "long", onscroll: () => this.draw() }, this.spacer);
-    addToolbar(card, this.status, ...controls, this.search);
+    addToolbar(card, this.status, this.search);
     card.append(this.scroller);
     addEventListener("keydown", (event) => {
       if (event.key !== "/" || event.target.matches("input")) return;
@@ -49,14 +49,18 @@ class LongTable {
   header(column) {
     const onclick = () => {
       const again = this.sort?.column === column;
-      this.sort = { column, descending: again ? !this.sort.descending : column.kind === "number" };
-      this.refresh();
+      this.sortBy(column, again ? !this.sort.descending : column.kind === "number");
     };
     return html(
       "th",
       { scope: "col", class: column.kind, style: `width:${column.width + 2}ch` },
       html("button", { type: "button", onclick }, column.title),
     );
+  }
+
+  sortBy(column, descending) {
+    this.sort = { column, descending };
+    this.refresh();
   }
 
   /** Sorts and draws again, after the order or the figures have changed. */

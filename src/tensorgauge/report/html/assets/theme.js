@@ -5,7 +5,6 @@ const systemTheme = matchMedia("(prefers-color-scheme: dark)");
 function setTheme(dark) {
   document.documentElement.dataset.theme = dark ? "dark" : "light";
   byId("theme").setAttribute("aria-pressed", dark);
-  dispatchEvent(new Event("themechange"));
 }
 
 setTheme(systemTheme.matches);

@@ -1,0 +1,45 @@
+"""Adding the html, dot and svg formats to a model's Document. They load only when used."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tensorgauge.report.document import Document
+
+if TYPE_CHECKING:
+    from tensorgauge.devices import Device
+    from tensorgauge.fit import Fit
+    from tensorgauge.summary import Summary
+    from tensorgauge.timing.profile import Profile
+
+
+def with_drawings(
+    document: Document,
+    summary: Summary,
+    *,
+    device: Device | None = None,
+    fit: Fit | None = None,
+    profile: Profile | None = None,
+) -> Document:
+    """With `fit`, `summary` is the one that was given to `check_fit`.
+
+    A dimension that was maximised is still unbound in it, so the page can vary it.
+    """
+
+    def page() -> str:
+        from tensorgauge.report.html.model_page import render_model_page
+
+        return render_model_page(document, summary, device, fit, profile)
+
+    def dot() -> str:
+        from tensorgauge.report.graph_drawing import model_dot
+
+        return model_dot(fit.summary if fit else summary)
+
+    def svg() -> str:
+        from tensorgauge.report.dot import to_svg
+
+        return to_svg(dot())
+
+    return replace(document, drawings={"html": page, "dot": dot, "svg": svg})

@@ -1,0 +1,14 @@
+// Starts the page of a model.
+
+{
+  const model = new Model();
+  controlsView(model, byId("controls"));
+  totalsView(model, byId("totals"));
+  verdictView(model, byId("verdict"));
+  treemapView(model, byId("treemap"));
+  rooflineView(model, byId("roofline"));
+  memoryView(model, byId("memory"), byId("live"));
+  layersView(model, byId("layers"));
+  graphView(model, byId("graph"));
+  inspectorView(model, byId("inspector"));
+}

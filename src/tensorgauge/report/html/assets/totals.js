@@ -1,0 +1,33 @@
+// The totals, as tiles.
+
+function totalsView(model, section) {
+  function tile(key, label, figure, detail, formula, tone = "") {
+    return html(
+      "div",
+      { class: "card tile", "data-total": key },
+      html("h2", {}, label),
+      html("div", { class: `figure ${tone}` }, figure),
+      html("div", { class: "detail", title: detail }, detail),
+      formula && html("code", { title: formula }, formula),
+    );
+  }
+
+  function total({ key, label, bytes, quantity, formula }) {
+    const range = model.quantities[quantity];
+    const figure = describe(range, bytes ? formatBytes : formatCount);
+    return tile(key, label, figure, describe(range, withCommas), formula, isExact(range) ? "" : "warning");
+  }
+
+  function timeTile() {
+    const unknown = model.bounds.some((bound) => bound.limit === "unknown");
+    const detail = unknown ? "some work has no rate or size" : "a bound, not a prediction";
+    return tile("bound_ms", "Time, at least", formatMs(totalBound(model)), detail, null, unknown ? "warning" : "");
+  }
+
+  function draw() {
+    section.replaceChildren(...DATA.totals.map(total), ...(model.device ? [timeTile()] : []));
+  }
+
+  model.on("figures", draw);
+  draw();
+}

@@ -1,0 +1,146 @@
+"""The page of a model, for `report` and `fit`. The scripts in assets/ fill its cards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tensorgauge.devices import Device, builtin_devices
+from tensorgauge.fit import Fit, check_fit
+from tensorgauge.fit.verdict import LEFT_OUT
+from tensorgauge.quantity import ZERO, add_up
+from tensorgauge.report.dataflow import Dataflow
+from tensorgauge.report.document import Block, Document, Text
+from tensorgauge.report.figures import describe, describe_bytes, gap_blocks
+from tensorgauge.report.html.blocks import card, render_blocks
+from tensorgauge.report.html.bound_data import bound_data
+from tensorgauge.report.html.formulas import Formulas, digits
+from tensorgauge.report.html.layer_data import layer_data
+from tensorgauge.report.html.memory_data import memory_data
+from tensorgauge.report.html.shell import assemble
+from tensorgauge.report.plain import printable
+from tensorgauge.summary import Summary
+from tensorgauge.timing.profile import Profile
+
+_SCRIPTS = (
+    *("formulas", "units", "model", "bounds", "charts", "controls", "totals", "verdict", "treemap"),
+    *("roofline", "memory", "arena", "layers", "graph_layout", "graph", "inspector", "model_page"),
+)
+_TOTALS = {
+    "macs": "MACs",
+    "flops": "FLOPs",
+    "parameters": "Parameters",
+    "weight_bytes": "Weights",
+    "state_bytes": "State",
+    "peak_activation_bytes": "Peak activations",
+    "traffic_bytes": "Traffic",
+    "collective_bytes": "Collective traffic",
+}
+_SHOWN_IF_ANY = ("state_bytes", "collective_bytes")
+_VIEWS = {
+    "treemap": "Cost by scope",
+    "roofline": "Roofline",
+    "memory": "Memory over time",
+    "graph": "Graph",
+    "live": "Live tensors",
+    "layers": "Layers",
+}
+_MOST_GAPS = 12
+
+
+def render_model_page(
+    document: Document,
+    summary: Summary,
+    device: Device | None = None,
+    fit: Fit | None = None,
+    profile: Profile | None = None,
+) -> str:
+    data = _data(summary, device, fit)
+    data["measured"] = _measured(profile, len(summary.layers)) if profile else None
+    scripts = [f"{name}.js" for name in _SCRIPTS]
+    body = "\n".join(_sections(document, summary, fit))
+    return assemble(document.command, document.title, body, data, scripts, ["model.css"])
+
+
+def _sections(document: Document, summary: Summary, fit: Fit | None) -> Iterator[str]:
+    printed = list(document.blocks())
+    yield '<noscript>The charts need JavaScript. The figures are under "As printed".</noscript>'
+    yield '<section id="controls" aria-label="Sizes and device"></section>'
+    yield '<section id="totals" aria-label="Totals"></section>'
+    yield '<section id="verdict" class="card" aria-label="Verdict" hidden></section>'
+    yield f'<div id="gaps">{render_blocks(_first_words(printed, summary, fit))}</div>'
+    yield f'<div id="views">{"".join(card(title, "", id) for id, title in _VIEWS.items())}</div>'
+    yield f'<h2 id="printed">As printed</h2>{render_blocks(printed)}'
+    yield '<aside id="inspector" aria-label="Selected layer" aria-live="polite" hidden></aside>'
+
+
+def _first_words(printed: list[Block], summary: Summary, fit: Fit | None) -> Iterator[Block]:
+    """What must not wait for the end of the page, such as a budget that is passed."""
+    if fit is None:
+        yield from (block for block in printed if isinstance(block, Text) and block.tone == "bad")
+    else:
+        yield from (Text(f"Largest {n} that fits: {v:,}", "good") for n, v in fit.largest.items())
+        yield from (Text(note, "warning") for note in fit.notes)
+    yield from gap_blocks(summary.gaps, _MOST_GAPS)
+    if not summary.gaps:
+        yield Text("No gaps: every operator, dtype and shape is known.", "quiet")
+
+
+def _data(summary: Summary, device: Device | None, fit: Fit | None) -> dict[str, Any]:
+    graph, formulas, flow = summary.graph, Formulas(), Dataflow(summary.graph)
+    start = graph.probe({name for name, d in graph.dimensions.items() if d.origin == "input"})
+    start |= {name: size for name, size in (fit.largest if fit else {}).items() if name in start}
+    devices = builtin_devices()
+    if device and device not in devices:
+        devices.insert(0, device)
+    data = {
+        "totals": list(_totals(summary, formulas)),
+        "fit": _fit(summary, fit, formulas),
+        "device": devices.index(device) if device else None,
+        **layer_data(summary, flow, formulas),
+        **bound_data(summary, devices, formulas),
+        "memory": memory_data(summary, flow, formulas, start),
+    }
+    used = formulas.names()
+    data["dimensions"] = [
+        {"name": name, "lo": digits(d.lo), "hi": digits(d.hi), "start": digits(start.get(name))}
+        for name, d in graph.dimensions.items()
+        if name in used
+    ]
+    return data | formulas.to_dict()
+
+
+def _measured(profile: Profile, layers: int) -> list[float | None]:
+    """A fused kernel's time goes to its main layer."""
+    times: list[float | None] = [None] * layers
+    for kernel in (entry.kernel for entry in profile.measured):
+        times[kernel.layers[0]] = (times[kernel.layers[0]] or 0) + kernel.ms
+    return times
+
+
+def _totals(summary: Summary, formulas: Formulas) -> Iterator[dict[str, Any]]:
+    for key, label in _TOTALS.items():
+        quantity, is_bytes = summary.totals[key], key.endswith("bytes")
+        if key not in _SHOWN_IF_ANY or quantity != ZERO:
+            text = describe_bytes(quantity) if is_bytes else describe(quantity)
+            yield {
+                "key": key,
+                "label": label,
+                "bytes": is_bytes,
+                "quantity": formulas.quantity(quantity),
+                "formula": text if quantity.symbols else None,
+            }
+
+
+def _fit(summary: Summary, fit: Fit | None, formulas: Formulas) -> dict[str, Any]:
+    if fit is not None and fit.summary is summary:
+        terms = fit.terms
+    else:
+        reserve = fit.terms.get("reserved", ZERO).min if fit else 0
+        terms = check_fit(summary, 0, reserve=reserve).terms
+    return {
+        "terms": [[printable(name), formulas.quantity(size)] for name, size in terms.items()],
+        "total": formulas.quantity(add_up(terms.values())),
+        "capacity": digits(fit.capacity_bytes) if fit else None,
+        "leftOut": ", ".join(LEFT_OUT),
+    }
