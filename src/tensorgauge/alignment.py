@@ -51,7 +51,7 @@ def _between_landmarks(a: list[int], b: list[int]) -> list[Pair]:
     """Items that occur once on each side hold the alignment across insertions of any length."""
     in_a, in_b = Counter(a), Counter(b)
     position = {code: j for j, code in enumerate(b) if in_b[code] == 1 == in_a[code]}
-    landmarks = _longest_rising([(i, position[c]) for i, c in enumerate(a) if c in position])
+    landmarks = longest_rising([(i, position[c]) for i, c in enumerate(a) if c in position])
     pairs = list(landmarks)
     for rows, columns in stretches(landmarks, len(a), len(b)):
         part = _trimmed(
@@ -61,7 +61,8 @@ def _between_landmarks(a: list[int], b: list[int]) -> list[Pair]:
     return sorted(pairs)
 
 
-def _longest_rising(pairs: list[Pair]) -> list[Pair]:
+def longest_rising(pairs: list[Pair]) -> list[Pair]:
+    """The most of `pairs`, which rise on the left, that rise on the right too."""
     ends: list[int] = []  # by length, the lowest position at which a chain ends
     lengths = []
     for _, j in pairs:

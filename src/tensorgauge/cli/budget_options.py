@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorgauge.cli import CANNOT_TELL, DONE, FAILED
 from tensorgauge.cli.messages import show_warning
-from tensorgauge.cli.output import chosen_format, emit
+from tensorgauge.cli.output import chosen_format
 from tensorgauge.report.document import Document
 
 if TYPE_CHECKING:
@@ -36,17 +35,20 @@ def budgets_from(args: argparse.Namespace) -> list[Budget]:
     return [parse_budget(text) for text in args.budget]
 
 
-def emit_with_budgets(
-    document: Document, checks: Sequence[Check], args: argparse.Namespace, inputs: Iterable[Path]
-) -> int:
-    """Write the document, and return the exit code that the budgets call for."""
+def show_budgets(document: Document, checks: Sequence[Check]) -> Document:
     if not checks:
-        emit(document, args, inputs)
+        return document
+    from tensorgauge.report.budgets import with_budgets
+
+    return with_budgets(document, checks)
+
+
+def budget_exit_code(checks: Sequence[Check], args: argparse.Namespace) -> int:
+    if not checks:
         return DONE
     from tensorgauge.comparison.budgets import overall
-    from tensorgauge.report.budgets import verdict_sentence, with_budgets
+    from tensorgauge.report.budgets import verdict_sentence
 
-    emit(with_budgets(document, checks), args, inputs)
     code = _EXIT_CODES[overall(checks)]
     # A failed job's log should say why, wherever the document went.
     if code != DONE and (args.output or chosen_format(args) != "text"):

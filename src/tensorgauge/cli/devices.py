@@ -3,19 +3,57 @@
 from __future__ import annotations
 
 import argparse
+import sys
+from dataclasses import replace
 
+from tensorgauge import files
 from tensorgauge.cli import DONE
+from tensorgauge.cli.messages import progress
 from tensorgauge.cli.output import add_output_arguments, emit
 from tensorgauge.devices import builtin_devices, find_device
+from tensorgauge.errors import UsageError
+from tensorgauge.report import formats
 from tensorgauge.report.devices import devices_document
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("device", nargs="?", metavar="NAME|FILE", help="show one device in full")
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument("device", nargs="?", metavar="NAME|FILE", help="show one device in full")
+    subject.add_argument(
+        "--measure",
+        action="store_true",
+        help="write a device file for this CPU, to -o FILE.toml or to standard output",
+    )
+    parser.add_argument(
+        "--threads", type=int, metavar="N", help="with --measure: describe N cores (default: all)"
+    )
     add_output_arguments(parser, strict=False)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.measure:
+        return _measure(args)
+    if args.threads is not None:
+        raise UsageError("--threads goes with --measure")
     devices = [find_device(args.device)] if args.device else builtin_devices()
     emit(devices_document(devices), args)
+    return DONE
+
+
+def _measure(args: argparse.Namespace) -> int:
+    from tensorgauge.devices.measure import device_toml, measure_cpu
+
+    if args.output and not args.format and args.output.suffix.lower() not in (".toml", ""):
+        raise UsageError(f"{args.output}: a device file is TOML; name it .toml, or add --format")
+    with progress("Measuring this CPU"):
+        device = measure_cpu(args.threads)
+    if args.format:
+        emit(devices_document([device]), args)
+    elif args.output is None:
+        sys.stdout.write(device_toml(device))
+    else:
+        with files.atomic_write(args.output) as file:
+            file.write(device_toml(device))
+        written = replace(devices_document([device]), title=f"{device.title}, in {args.output}")
+        formats.write(written, "text", sys.stdout)
     return DONE

@@ -6,7 +6,12 @@ import argparse
 from pathlib import Path
 
 from tensorgauge.api import save_graph
-from tensorgauge.cli.budget_options import add_budget_argument, budgets_from, emit_with_budgets
+from tensorgauge.cli.budget_options import (
+    add_budget_argument,
+    budget_exit_code,
+    budgets_from,
+    show_budgets,
+)
 from tensorgauge.cli.messages import progress
 from tensorgauge.cli.model_options import (
     add_model_arguments,
@@ -14,11 +19,10 @@ from tensorgauge.cli.model_options import (
     load_model,
     policy_from,
 )
-from tensorgauge.cli.output import add_output_arguments, exit_code
-from tensorgauge.quantity import Gap
-from tensorgauge.report.document import Document
+from tensorgauge.cli.output import add_output_arguments, emit, exit_code
+from tensorgauge.report.drawings import with_drawings
 from tensorgauge.report.model import model_document
-from tensorgauge.summary import Summary, summarize
+from tensorgauge.summary import summarize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +57,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     budgets = budgets_from(args)
     inputs = [args.model, *(Path(path) for path in (args.profile, args.device) if path)]
-    summary, document, gaps = _analyze(args)
+    top = max(args.top, 0)
+    device = profile = None
+    if args.device is not None:
+        from tensorgauge.devices import find_device
+
+        device = find_device(args.device)
+    summary = summarize(load_model(args.model, args), policy_from(args))
+
+    if device or args.profile:
+        from tensorgauge.report.roofline import timing_document
+        from tensorgauge.timing.analysis import analyze_timing
+
+        with progress("Timing the layers"):
+            timing = analyze_timing(summary, device, args.profile)
+        summary, profile, gaps = timing.summary, timing.profile, timing.gaps
+        document = timing_document(timing, top=top, by=args.by)
+    else:
+        document, gaps = model_document(summary, top=top, by=args.by), summary.gaps
+
     checks = []
     if budgets:
         from tensorgauge.comparison.budgets import check_budgets
@@ -61,21 +83,6 @@ def run(args: argparse.Namespace) -> int:
         checks = check_budgets(budgets, summary.totals)
     if args.save_graph:
         save_graph(summary.graph, args.save_graph, inputs)
-    return exit_code(args, gaps, emit_with_budgets(document, checks, args, inputs))
-
-
-def _analyze(args: argparse.Namespace) -> tuple[Summary, Document, tuple[Gap, ...]]:
-    top = max(args.top, 0)
-    if args.device is None and args.profile is None:
-        summary = summarize(load_model(args.model, args), policy_from(args))
-        return summary, model_document(summary, top=top, by=args.by), summary.gaps
-
-    from tensorgauge.devices import find_device
-    from tensorgauge.report.roofline import timing_document
-    from tensorgauge.timing.analysis import analyze_timing
-
-    device = None if args.device is None else find_device(args.device)
-    summary = summarize(load_model(args.model, args), policy_from(args))
-    with progress("Timing the layers"):
-        timing = analyze_timing(summary, device, args.profile)
-    return timing.summary, timing_document(timing, top=top, by=args.by), timing.gaps
+    document = show_budgets(document, checks)
+    emit(with_drawings(document, summary, device=device, profile=profile), args, inputs)
+    return exit_code(args, gaps, budget_exit_code(checks, args))

@@ -21,7 +21,8 @@ else:
     import tomli as tomllib
 
 _BUILTIN = Path(__file__).parent / "builtin"
-_KEYS = ("schema", "name", "title", "notes", "source", "second_hand", "memory", "bandwidth")
+_KEYS = ("schema", "name", "title", "notes", "source", "second_hand")
+_FIGURES = ("memory", "bandwidth", "cache", "cache_bandwidth")
 _RATE_TABLES = ("matrix", "vector")
 _RATE_KEYS = {*DTYPES, "tf32", "float8"}
 
@@ -42,9 +43,11 @@ class Device:
     matrix: dict[str, Figure]  # dense operations per second, by dtype
     vector: dict[str, Figure]
     notes: tuple[str, ...] = ()
+    cache: Figure | None = None  # bytes of a layer's operands that need not cross main memory
+    cache_bandwidth: Figure | None = None
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
-        named = {"memory": self.memory, "bandwidth": self.bandwidth}
+        named = {name: getattr(self, name) for name in _FIGURES}
         named |= {f"matrix.{dtype}": figure for dtype, figure in self.matrix.items()}
         named |= {f"vector.{dtype}": figure for dtype, figure in self.vector.items()}
         return ((name, figure) for name, figure in named.items() if figure)
@@ -84,16 +87,16 @@ def read_device(path: Path) -> Device:
         raise InputError(f"{path}: is not a TOML device file: {error}") from None
     check_schema(data.get("schema", SCHEMA), path)
     with files.naming(path):
-        _check_keys(data, {*_KEYS, *_RATE_TABLES}, "")
+        _check_keys(data, {*_KEYS, *_FIGURES, *_RATE_TABLES}, "")
         origin = {"source": data.get("source", path.name), "second_hand": data.get("second_hand")}
-        memory, bandwidth = (
-            _figure(key, data[key], origin) if key in data else None
-            for key in ("memory", "bandwidth")
+        memory, bandwidth, cache, cache_bandwidth = (
+            _figure(key, data[key], origin) if key in data else None for key in _FIGURES
         )
         matrix, vector = (_rates(table, data.get(table, {}), origin) for table in _RATE_TABLES)
     name, notes = str(data.get("name", path.stem)), data.get("notes", [])
     notes = tuple(map(str, notes if isinstance(notes, list) else [notes]))
-    return Device(name, str(data.get("title", name)), memory, bandwidth, matrix, vector, notes)
+    title = str(data.get("title", name))
+    return Device(name, title, memory, bandwidth, matrix, vector, notes, cache, cache_bandwidth)
 
 
 def _rates(table: str, entries: Any, origin: dict[str, Any]) -> dict[str, Figure]:

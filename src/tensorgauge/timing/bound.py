@@ -121,10 +121,10 @@ def fused_bound(device: Device, parts: Sequence[Bound], traffic_bytes: int | Non
 
 
 def _memory_ms(device: Device, traffic_bytes: int, passes: int) -> float:
-    cached = passes * 0
+    cached = passes * device.cache.value if device.cache else 0
     return max(
         _ms(max(traffic_bytes - cached, 0), device.bandwidth.value if device.bandwidth else None),
-        0.0,
+        _ms(traffic_bytes, device.cache_bandwidth.value if device.cache_bandwidth else None),
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from tensorgauge.alignment import align
 from tensorgauge.cost import Layer
 from tensorgauge.ir import Value
+from tensorgauge.ir.dtypes import INT64
 from tensorgauge.readers.traces import Trace
 from tensorgauge.timing.join import Join, Kernel, typical
 
@@ -138,6 +139,8 @@ class _Joiner:
     def _absorb(self, index: int, kernel: Kernel | None) -> None:
         if kernel is None or index in self._owner:
             return
+        if all(value.type.dtype == INT64 for value in self._nodes[index].outputs):
+            return  # shape arithmetic, which is folded rather than fused
         op = kernel.event.op
         # A convolution keeps its name when a batch norm, a scale or a bias is folded into it.
         is_fusion = op != self._op(kernel.layers[0]) or not kernel.shapes_compare or op == "Conv"

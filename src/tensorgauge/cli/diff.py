@@ -1,0 +1,97 @@
+"""`tensorgauge diff`."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from tensorgauge import readers, sym
+from tensorgauge.cli.budget_options import (
+    add_budget_argument,
+    budget_exit_code,
+    budgets_from,
+    show_budgets,
+)
+from tensorgauge.cli.messages import progress
+from tensorgauge.cli.model_options import (
+    add_model_arguments,
+    add_policy_arguments,
+    policy_from,
+    read_options_from,
+)
+from tensorgauge.cli.output import add_output_arguments, emit, exit_code
+from tensorgauge.comparison.budgets import check_budgets
+from tensorgauge.comparison.diff import compare
+from tensorgauge.comparison.sides import Side, model_side
+from tensorgauge.errors import UsageError
+from tensorgauge.ir import Graph, bind
+from tensorgauge.readers.options import ReadOptions
+from tensorgauge.report.diff import diff_document
+from tensorgauge.summary import summarize
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("before", type=Path, metavar="A", help="a model, saved report or engine")
+    parser.add_argument("after", type=Path, metavar="B", help="the same, after the change")
+    parser.add_argument(
+        "--top", type=int, default=10, metavar="N", help="changes to show (default: 10)"
+    )
+    add_budget_argument(parser, "macs=5G for B, or peak=+10%% for the growth from A")
+    add_model_arguments(parser)
+    add_policy_arguments(parser)
+    add_output_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    budgets = budgets_from(args)
+    paths = [args.before, args.after]
+    with progress("Comparing"), readers.collector_paused():
+        before, after = _model_sides(paths, args)
+        diff = compare(before, after)
+    checks = check_budgets(budgets, after.totals, before.totals)
+    emit(show_budgets(diff_document(diff, top=max(args.top, 0)), checks), args, paths)
+    return exit_code(args, before.gaps + after.gaps, budget_exit_code(checks, args))
+
+
+def _model_sides(paths: list[Path], args: argparse.Namespace) -> list[Side]:
+    options = read_options_from(args)
+    graphs, used = zip(*(_load(path, options) for path in paths), strict=True)
+    for flag, given, kept in (
+        ("--dim", options.dims, {name for part in used for name in part.dims}),
+        ("--input", options.inputs, {name for part in used for name in part.inputs}),
+    ):
+        if unknown := [name for name in given if name not in kept]:
+            raise UsageError(f"{flag} {unknown[0]}: neither model has that name{_known(graphs)}")
+    sides = []
+    for graph, other, name in zip(graphs, reversed(graphs), _labels(paths), strict=True):
+        # A saved report has its sizes fixed, and the other side is compared at those.
+        shared = {name: size for name, size in other.bound.items() if name in graph.dimensions}
+        sides.append(model_side(summarize(bind(graph, shared), policy_from(args)), name))
+    return sides
+
+
+def _load(path: Path, options: ReadOptions) -> tuple[Graph, ReadOptions]:
+    """With those sizes that this model has a name for: the rest may be the other model's."""
+    try:
+        return readers.load(path, options=options), options
+    except UsageError:
+        plain = readers.load(path, options=replace(options, dims={}, inputs={}))
+    dimensions, inputs = {*plain.dimensions, *plain.bound}, {value.name for value in plain.inputs}
+    own = replace(
+        options,
+        dims={n: size for n, size in options.dims.items() if sym.identifier(n) in dimensions},
+        inputs={name: shape for name, shape in options.inputs.items() if name in inputs},
+    )
+    return readers.load(path, options=own), own
+
+
+def _known(graphs: tuple[Graph, ...]) -> str:
+    dimensions = dict.fromkeys(n for graph in graphs for n in (*graph.bound, *graph.dimensions))
+    inputs = dict.fromkeys(value.name for graph in graphs for value in graph.inputs)
+    return f" (dimensions: {', '.join(dimensions) or 'none'}; inputs: {', '.join(inputs)})"
+
+
+def _labels(paths: list[Path]) -> list[str]:
+    names = [path.name for path in paths]
+    return names if all(names) and names[0] != names[1] else [str(path) for path in paths]
