@@ -146,6 +146,11 @@ GAP_KINDS = {
     "missing-rate": "the device file lacks this rate, so the time bound leaves that term out",
     "unbound-dimension": "the time bound takes this dimension at its smallest",
     "profile-mismatch": "the trace does not agree with the model",
+    "other-entry-point": "the file has another method or signature, which is not counted",
+    "sparse-weight": "a weight is stored sparse, and is counted dense",
+    "unbounded-dimension": "a dimension has no upper bound, so its least value is taken",
+    "no-vulkan-kernel": "ExecuTorch's Vulkan backend would leave this to the CPU",
+    "no-vulkan-dtype": "the Vulkan backend has no such element type",
     "complex-formula": "the formula is too large to state; bind the dimensions",
 }
 

@@ -89,7 +89,7 @@ class Summary:
 
     def by_scope(self) -> list[Group]:
         """Every scope and each of its ancestors, which include what lies under them."""
-        return self._groups(lambda node: _ancestors(node.scope))
+        return self._groups(lambda node: scope_ancestors(node.scope))
 
     def _groups(self, keys: Callable[[Node], Iterable[str]]) -> list[Group]:
         members: dict[str, list[Layer]] = {}
@@ -140,6 +140,6 @@ def _type_gap(value: Value, nodes: tuple[str, ...]) -> Gap:
     return Gap("unknown-dtype", value.name if name == "unknown" else name, nodes)
 
 
-def _ancestors(scope: str) -> Iterator[str]:
+def scope_ancestors(scope: str) -> Iterator[str]:
     parts = scope.split("/")[:32] if scope else []
     return ("/".join(parts[:depth]) for depth in range(1, len(parts) + 1))

@@ -24,12 +24,12 @@ COMMANDS = {
     "table": "memory, work and time for each row of an Ascend operator table",
     "diff": "what changed between two models, saved reports or engines",
     "devices": "the built-in devices, with a source for each figure",
-    "example": "write a small weightless ONNX model to try",
     "completion": "print a shell completion script",
 }
 
 _EPILOG = """\
 `tensorgauge MODEL` is short for `tensorgauge report MODEL`.
+Two weightless models are built in: example:resnet18 and example:gpt2.
 exit codes: 0 done or fits, 1 does not fit or a budget is passed, 2 bad input,
 3 cannot tell or --strict met a gap"""
 

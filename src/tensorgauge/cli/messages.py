@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from tensorgauge.report.plain import printable, shorten
+from tensorgauge.report.plain import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -27,7 +27,9 @@ def show_warning(message: str) -> None:
 
 
 def _show(label: str, message: str) -> None:
-    print(f"tensorgauge: {label}: {printable(shorten(message, _LONGEST_MESSAGE))}", file=sys.stderr)
+    if len(message) > _LONGEST_MESSAGE:  # a name from a model can be any length
+        message = f"{message[: _LONGEST_MESSAGE // 2]}…{message[-_LONGEST_MESSAGE // 2 :]}"
+    print(f"tensorgauge: {label}: {printable(message)}", file=sys.stderr)
 
 
 @contextmanager

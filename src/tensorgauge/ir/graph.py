@@ -125,8 +125,8 @@ class Graph:
 
     def probe(self, names: set[str]) -> dict[str, int]:
         """Sizes at which to rank formulas. A result that depends on them must show them."""
-        sizes = {}
-        for name in sorted(names):
+        sizes, of_inputs = {}, {d.name for d in self.dimensions.values() if d.origin == "input"}
+        for name in sorted(names, key=lambda name: (name not in of_inputs, name)):
             dimension = self.dimensions.get(name) or Dimension(name)
             typical = 1 if "batch" in name.lower() else 128
             capped = typical if dimension.hi is None else min(typical, dimension.hi)

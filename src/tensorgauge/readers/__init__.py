@@ -63,6 +63,7 @@ LIVE_READERS = {
     "onnx": "onnx.live",
 }
 
+_EXAMPLES = Path(__file__).parents[1] / "examples"
 _CHECKPOINT_FILES = ("config.json", "*.gguf", "*.safetensors")
 _READABLE = (
     "ONNX, .pt2, .pte, .tflite, Relax JSON, a language model's config.json, or a saved graph"
@@ -82,7 +83,7 @@ def load(
     elif isinstance(model, str | os.PathLike):
         if args or kwargs:
             raise UsageError("a file takes no example inputs; give sizes with dims= or inputs=")
-        path = Path(model)
+        path = locate(model)
         with files.naming(path), collector_paused():
             graph = _import(_file_reader(path)).read(path, options)
     else:
@@ -93,6 +94,17 @@ def load(
         if implied[name] != options.dims[name]:
             raise UsageError(f"{name} is given as both {options.dims[name]} and {implied[name]}")
     return bind(graph, {**implied, **{sym.identifier(k): v for k, v in options.dims.items()}})
+
+
+def locate(model: str | os.PathLike[str]) -> Path:
+    """The path itself, or for `example:NAME` that of a model shipped with the package."""
+    prefix, _, name = os.fspath(model).partition(":")
+    if prefix != "example" or os.path.exists(model):
+        return Path(model)
+    examples = {path.stem: path for path in sorted(_EXAMPLES.glob("*.onnx"))}
+    if name not in examples:
+        raise UsageError(f"the examples are {', '.join(f'example:{known}' for known in examples)}")
+    return examples[name]
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def gap_blocks(gaps: Sequence[Gap], most: int = 6) -> Iterator[Block]:
             yield Text(f"{kind}: {GAP_KINDS[kind]}.", "warning")
 
 
-def binding_hint(graph: Graph, names: set[str], most: int = 8) -> Iterator[Block]:
+def binding_hint(graph: Graph, names: set[str], most: int = 12) -> Iterator[Block]:
     """The flags that would turn formulas over `names` into numbers."""
     unbound = [name for name in graph.dimensions if name in names]
     if unbound:
@@ -63,8 +63,9 @@ def binding_hint(graph: Graph, names: set[str], most: int = 8) -> Iterator[Block
         yield Text(f"For numbers, add: {flags}{more}", "warning")
 
 
-def settings(dims: dict[str, int]) -> str:
-    return ", ".join(f"{name}={size}" for name, size in dims.items())
+def settings(dims: dict[str, int], most: int = 4) -> str:
+    shown = [f"{name}={size}" for name, size in dims.items()]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
 
 
 def _formula(text: str) -> str:

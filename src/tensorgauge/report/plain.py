@@ -8,6 +8,7 @@ import re
 _UNSAFE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_MOST_PARTS = 32
 
 
 def printable(text: str) -> str:
@@ -16,7 +17,12 @@ def printable(text: str) -> str:
 
 
 def shorten(text: str, width: int) -> str:
-    """Without its middle, since a layer's name differs from its neighbours' at both ends."""
+    """Without its middle, and a path without the parts that carry no layer number."""
+    parts = text.split("/", _MOST_PARTS)
+    for index, part in enumerate(parts[:-1]):
+        if len(text) > width and len(part) > 1 and not any(c.isdigit() for c in part):
+            parts[index] = "…"
+            text = re.sub("(…/)+", "…/", "/".join(parts))
     if len(text) <= width:
         return text
     head = (width - 1) // 3

@@ -11,7 +11,7 @@ from tensorgauge.cost import Layer
 from tensorgauge.ir import Node
 from tensorgauge.report.document import CsvCell
 from tensorgauge.report.model_data import GroupBy
-from tensorgauge.summary import _ancestors
+from tensorgauge.summary import scope_ancestors
 from tensorgauge.timing import Bound, Roofline
 from tensorgauge.timing.analysis import Timing
 from tensorgauge.timing.bound import Limit
@@ -94,7 +94,7 @@ def group_bounds(roofline: Roofline, by: GroupBy) -> dict[str, dict[Limit, float
 
 
 def _groups_of(node: Node, by: GroupBy) -> Iterable[str]:
-    return (node.native,) if by == "op" else _ancestors(node.scope)
+    return (node.native,) if by == "op" else scope_ancestors(node.scope)
 
 
 def _layer_columns(timing: Timing) -> dict[str, list[CsvCell]]:

@@ -46,7 +46,8 @@ def _table(table: Table, console: Console) -> list[Styled]:
     if any(column.title for column in table.columns):
         rows.insert(0, [Styled(printable(column.title), "dim") for column in table.columns])
     widths = _widths(table, rows, console.width)
-    lines = [Styled(printable(table.title), "bold")] if table.title else []
+    title = Styled(printable(table.title), "bold")
+    lines = list(title.wrap(console, console.width)) if table.title else []
     for row in rows:
         cells = []
         for cell, column, width in zip(row, table.columns, widths, strict=True):

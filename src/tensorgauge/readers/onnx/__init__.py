@@ -5,14 +5,16 @@ from __future__ import annotations
 import mmap
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
+from tensorgauge import sym
 from tensorgauge.errors import InputError
-from tensorgauge.ir import Builder, Graph
+from tensorgauge.ir import Builder, Graph, Shape
 from tensorgauge.readers.onnx import rules
 from tensorgauge.readers.onnx.decode import decode_model
 from tensorgauge.readers.onnx.dimensions import Dimensions
 from tensorgauge.readers.onnx.ordering import check_function_expansion, sort_nodes
-from tensorgauge.readers.onnx.proto import ModelProto
+from tensorgauge.readers.onnx.proto import ModelProto, TypeProto
 from tensorgauge.readers.onnx.scope import Reading, Scope
 from tensorgauge.readers.onnx.tensor import Tensor
 from tensorgauge.readers.onnx.wire import Buffer, DamagedError
@@ -58,7 +60,7 @@ def _translate(
     weights = {proto.name for proto in model.graph.initializers}  # old models list them as inputs
     declared = {n: model.graph.declared[n] for n in model.graph.inputs if n not in weights}
     inputs = {
-        input_name: Tensor(builder.value(input_name, declared[input_name].dtype, shape, "input"))
+        input_name: _input(builder, dims, input_name, declared[input_name], shape)
         for input_name, shape in dims.input_shapes(declared, options.inputs).items()
     }
     overridden = any(
@@ -72,10 +74,27 @@ def _translate(
         builder.notes.append("A fixed input size is overridden; running it so needs a new export.")
     if model.opsets.get("", 0) > rules.NEWEST_OPSET:
         builder.notes.append(
-            f"Opset {model.opsets['']} is read as opset {rules.NEWEST_OPSET}, the newest known here."
+            f"Opset {model.opsets['']} is read as {rules.NEWEST_OPSET}, the newest known here."
         )
     scope = Scope(Reading(model, dims, folder, not overridden), model.graph, builder)
     outputs = scope.run([inputs.get(input_name) for input_name in model.graph.inputs])
     graph = builder.finish(tensor.value for tensor in outputs)
     graph.bound = dims.bound
     return graph, outputs, dims.least
+
+
+def _input(
+    builder: Builder, dims: Dimensions, name: str, declared: TypeProto, shape: Shape | None
+) -> Tensor:
+    element = declared.dims
+    # A sequence's elements are known to be alike only if their sizes are fixed.
+    if (
+        declared.container != "sequence"
+        or element is None
+        or not all(isinstance(d, int) for d in element)
+    ):
+        return Tensor(builder.value(name, declared.dtype, shape, "input"))
+    length, sizes = dims.named(f"{name}_len", lo=0), cast("Shape", element)
+    sequence = Tensor(builder.value(name, declared.dtype, (length * sym.product(sizes),), "input"))
+    sequence.runs = ((length, sizes),)
+    return sequence

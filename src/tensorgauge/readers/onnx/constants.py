@@ -37,11 +37,15 @@ def store(
     return Tensor(value, proto.values)
 
 
-def claim_parameters(node: Node, inputs: list[Tensor]) -> None:
-    """Small integer tensors start as shape operands; those that meet real data are parameters."""
+def settle_roles(node: Node, inputs: list[Tensor]) -> None:
+    """What a stored tensor is shows in how it is used."""
     op = ops.main_part(node.op)
-    if isinstance(op, ops.Contraction | ops.Conv) or node.native == "DequantizeLinear":
-        for tensor in inputs:
+    if node.native == "BatchNormalization":
+        for statistic in inputs[3:]:
+            if statistic.value.role == "weight" and statistic not in inputs[:3]:
+                statistic.value.role = "state"
+    elif isinstance(op, ops.Contraction | ops.Conv) or node.native == "DequantizeLinear":
+        for tensor in inputs:  # small integer tensors start out as shape operands
             if tensor.value.role == "constant" and tensor.dtype.kind == "int":
                 tensor.value.role = "weight"
 

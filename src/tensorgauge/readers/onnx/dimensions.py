@@ -162,7 +162,7 @@ class Dimensions:
         text = _name_of(tensor, axis, dim)
         if text not in self._declared:
             formula = None if text.isidentifier() else self._formula(text, plain)
-            self._declared[text] = self._named(text) if formula is None else formula
+            self._declared[text] = self.named(text) if formula is None else formula
         return self._declared[text]
 
     def _formula(self, text: str, plain: set[str]) -> Dim | None:
@@ -175,17 +175,17 @@ class Dimensions:
             return None
         if (names <= plain or re.search(r"[+*]|//", text)) and not _is_mislabelled(text):
             try:
-                return sym.parse(text, self._named)
+                return sym.parse(text, self.named)
             except InputError:
                 return None
         return None
 
-    def _named(self, text: str) -> Dim:
+    def named(self, text: str, lo: int = 1) -> Dim:
         name = sym.identifier(text)
         if name in self.wanted:
             self.bound[name] = self.wanted[name]
             return self.wanted[name]
-        lo = self.least.get(name, 0 if _MAY_BE_EMPTY.search(name) else 1)
+        lo = self.least.get(name, 0 if _MAY_BE_EMPTY.search(name) else lo)
         return self._builder.dimension(Dimension(name, lo=lo))
 
 

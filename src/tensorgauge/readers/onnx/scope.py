@@ -11,7 +11,7 @@ from tensorgauge.errors import InputError, LimitError, TensorGaugeError
 from tensorgauge.ir import Builder, Value, ops
 from tensorgauge.ir.graph import STORED_ROLES
 from tensorgauge.readers import custom
-from tensorgauge.readers.onnx.constants import claim_parameters, store
+from tensorgauge.readers.onnx.constants import settle_roles, store
 from tensorgauge.readers.onnx.dimensions import Dimensions
 from tensorgauge.readers.onnx.proto import (
     UNDECLARED,
@@ -120,7 +120,7 @@ class Scope:
             present = site.present()
             values = [tensor.value for tensor in present]
             added = self.builder.node(name, op, values, outputs, node.op_type, self.path_of(site))
-            claim_parameters(added, present)
+            settle_roles(added, present)
 
     def path_of(self, site: Site) -> str:
         own = site.node.module.replace(".", "/") or site.node.name.strip("/").rpartition("/")[0]

@@ -104,6 +104,8 @@ class Site:
         """The same elements in the same order, as is or under a new shape."""
         value = self.give(tensor.dtype, tensor.value.type.shape if shape is None else shape).value
         self.outputs[-1] = copy = tensor.renamed(value)
+        if copy.cells is not None and not is_small(copy.shape):
+            copy.cells = None
         if tensor.dtype.kind == "bool":
             copy.nonzero = tensor.nonzero_count()
         return copy
@@ -142,6 +144,10 @@ class Site:
         if cells is not None and not all(isinstance(cell, int) for cell in cells):
             raise self.unknown()
         return cells  # type: ignore[return-value]
+
+    def is_open(self, index: int) -> bool:
+        """Whether this operand is given, and only known at run time."""
+        return not all(isinstance(cell, int) for cell in self.cells(index) or ())
 
     def sizes(self, index: int, attribute: str = "", most: Dim | None = None) -> Shape:
         cells = self.cells(index, attribute)

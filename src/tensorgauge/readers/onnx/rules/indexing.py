@@ -52,15 +52,15 @@ def slice_(site: Site) -> ops.Move:
     source = site[0]
     shape = list(source.shape)
     starts, ends = site.cells(1, "starts") or [], site.cells(2, "ends") or []
-    axes = site.cells(3, "axes") or list(range(len(starts)))
     steps = site.cells(4) or [1] * len(starts)
-    if not all(isinstance(axis, int) for axis in axes):
+    if site.is_open(3):
         site.give(source.dtype, site.fresh_shape(len(shape), shape))
         return _GATHER
+    axes = site.integers(3, "axes") or range(len(starts))
     cells = source.cells
     ranges = [range(size) for size in static(source.shape)] if cells else []
     for given, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        axis = axis_in(given, len(shape))  # type: ignore[arg-type]
+        axis = axis_in(given, len(shape))
         first, shape[axis] = _slice_axis(site, axis, shape[axis], start, end, step)
         length = shape[axis]
         if cells and isinstance(first, int) and isinstance(length, int) and isinstance(step, int):

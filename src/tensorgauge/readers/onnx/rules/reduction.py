@@ -43,6 +43,8 @@ def _combine(site: Site, op_type: str, a: Cell, b: Cell) -> Cell:
 @rule(" ".join(_FUNCTIONS))
 def reduction(site: Site) -> ops.Reduce:
     source, is_index = site[0], site.op_type.startswith("Arg")
+    if site.is_open(1):
+        return _over_open_axes(site)
     axes = [site.attribute("axis", 0)] if is_index else site.integers(1, "axes") or []
     if not axes and not site.attribute("noop_with_empty_axes"):
         axes = list(range(len(source.shape)))
@@ -58,6 +60,16 @@ def reduction(site: Site) -> ops.Reduce:
     if fold and rows == 1 and (followed := source.worth_following()):
         cells = [reduce(lambda a, b: _combine(site, fold, a, b), followed)]
     site.give(INT64 if is_index else source.dtype, shape, cells)
+    return ops.Reduce(_FUNCTIONS[site.op_type], rows, width, source.dtype.kind)
+
+
+def _over_open_axes(site: Site) -> ops.Reduce:
+    source = site[0]
+    rank = len(source.shape) - (0 if site.attribute("keepdims", 1) else len(site.cells(1) or ()))
+    most = [sym.maximum(size, 1) for size in source.shape]
+    shape = site.fresh_shape(rank, most if rank == len(most) else [sym.maximum(*most)] * rank)
+    rows = site.give(source.dtype, shape).size
+    width = source.size // sym.maximum(rows, 1)
     return ops.Reduce(_FUNCTIONS[site.op_type], rows, width, source.dtype.kind)
 
 

@@ -41,6 +41,9 @@ def reshape(site: Site) -> ops.View:
     if cells.count(-1) > 1:
         raise MismatchError("its shape has more than one -1")
     inferred = cells.index(-1) if -1 in cells else open_axes[-1] if open_axes else None
+    if source.value.type.elements == 0 and any(isinstance(cell, Unknown) for cell in cells):
+        site.give(source.dtype, site.fresh_shape(len(cells)))
+        return _VIEW
     sizes: list[Dim] = [1 if a in open_axes else site.size(cell) for a, cell in enumerate(cells)]
     for axis in open_axes:
         if axis != inferred:
@@ -72,6 +75,8 @@ def flatten(site: Site) -> ops.View:
 
 @rule("Squeeze")
 def squeeze(site: Site) -> ops.View:
+    if site.is_open(1):
+        return _give_at_rank(site, -len(site.cells(1) or ()))
     shape, axes = site[0].shape, site.integers(1, "axes")
     if not axes:
         if any(isinstance(dim, sym.Expr) and not sym.at_least(dim, 2) for dim in shape):
@@ -87,10 +92,18 @@ def squeeze(site: Site) -> ops.View:
 @rule("Unsqueeze")
 @rule("ExpandDims", MICROSOFT)
 def unsqueeze(site: Site) -> ops.View:
+    if site.is_open(1):
+        return _give_at_rank(site, len(site.cells(1) or ()))
     shape, axes = list(site[0].shape), site.integers(1, "axes") or []
     for axis in sorted([axis_in(axis, len(shape) + len(axes)) for axis in axes]):
         shape.insert(axis, 1)
     site.give_copy(site[0], shape)
+    return _VIEW
+
+
+def _give_at_rank(site: Site, added: int) -> ops.View:
+    rank = len(site[0].shape) + added
+    site.give(site[0].dtype, site.fresh_shape(rank, [sym.maximum(*site[0].shape, 1)] * rank))
     return _VIEW
 
 
@@ -196,8 +209,7 @@ def split(site: Site) -> ops.Move:
 def pad(site: Site) -> ops.Move:
     shape = list(site[0].shape)
     pads = site.cells(1, "pads" if "pads" in site.attributes else "paddings") or []
-    axes_cells = site.cells(3)
-    if axes_cells and not all(isinstance(axis, int) for axis in axes_cells):
+    if site.is_open(3):
         site.give(site[0].dtype, site.fresh_shape(len(shape)))
         return _COPY
     axes = site.integers(3) or range(len(shape))
