@@ -56,8 +56,8 @@ def load(may_compile: Callable[[], bool]) -> bool:
     state = numba.typeof(kernel.State(0, *(array([0]) for _ in kernel.State._fields[1:])))
     try:
         with event.install_listener("numba:run_pass", _Supervisor(may_compile)):
-            run.compile((state, numba.int64, numba.int64, numba.boolean))
-            restart.compile((state, numba.int64))
+            run.compile((state, numba.int64, numba.int64, numba.boolean, numba.boolean))
+            restart.compile((state, numba.int64, numba.int64))
     except _Abandoned:
         return False
     return True

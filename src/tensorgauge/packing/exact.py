@@ -13,6 +13,7 @@ from tensorgauge.packing.problem import round_up
 from tensorgauge.packing.timeline import Timeline
 
 _CONFLICTS_PER_RESTART = 200
+_SHORTEST_RETREAT = 500  # placements that a restart takes back
 _RULE_LIFETIME = 3000  # conflicts for which an unused rule is kept
 _MOST_PREMISES = 1 << 23
 _TRAIL = ("trail_buffer", "trail_floor", "trail_cause")
@@ -30,6 +31,7 @@ class ExactSearch:
         self._random = random.Random(0)
         self._run_lengths = _luby()
         self._restarts = self._conflict_limit = 0
+        self._fewest_unplaced, self._retreat = len(timeline), _SHORTEST_RETREAT
         load = self._state.unplaced_bytes
         self._load = [max(load[a:b]) for a, b in zip(timeline.first, timeline.end, strict=True)]
 
@@ -45,13 +47,11 @@ class ExactSearch:
         limit = self.work + work
         while self.work < limit:
             state = self._state
-            if (
-                state.counters[kernel.CONFLICTS] >= self._conflict_limit
-                or state.rule_start[state.counters[kernel.RULES]] > _MOST_PREMISES
-            ):
+            if state.counters[kernel.CONFLICTS] >= self._conflict_limit or self._is_full():
                 self._restart()
-            by_trouble = self._restarts % 2 == 0
-            status = self._kernel.run(state, self._conflict_limit, limit, by_trouble)
+            # No one way of choosing suits every problem, so the restarts take turns.
+            by_trouble, by_fit = self._restarts % 2 == 0, self._restarts % 5 in (2, 4)
+            status = self._kernel.run(state, self._conflict_limit, limit, by_trouble, by_fit)
             if status != kernel.PAUSED:
                 return bool(status == kernel.SOLVED)
             self._make_room()
@@ -74,9 +74,10 @@ class ExactSearch:
     def _restart(self) -> None:
         state, timeline = self._state, self._timeline
         conflicts = int(state.counters[kernel.CONFLICTS])
-        self._kernel.restart(state, conflicts - _RULE_LIFETIME)
-        unit = max(_CONFLICTS_PER_RESTART, len(timeline) // 2)
-        self._conflict_limit = conflicts + unit * next(self._run_lengths)
+        keep_since = conflicts - _RULE_LIFETIME
+        self._kernel.restart(state, self._placements_to_undo(), keep_since)
+        self._conflict_limit = conflicts + _CONFLICTS_PER_RESTART * next(self._run_lengths)
+        state.counters[kernel.WORK] += 30 * len(timeline)
 
         # Long lifetimes go first, or the buffers of the fullest sections, with growing noise.
         noise = min(0.3, 0.1 * self._restarts)
@@ -90,6 +91,21 @@ class ExactSearch:
         for rank, index in enumerate(sorted(range(len(keys)), key=keys.__getitem__, reverse=True)):
             state.rank[index] = rank
         self._restarts += 1
+
+    def _is_full(self) -> bool:
+        return self._state.rule_start[self._state.counters[kernel.RULES]] > _MOST_PREMISES
+
+    def _placements_to_undo(self) -> int:
+        """A long problem keeps its finished parts, and gives up more the longer it is stuck."""
+        count, unplaced = len(self._timeline), int(self._state.counters[kernel.UNPLACED])
+        if unplaced < self._fewest_unplaced:
+            self._fewest_unplaced, self._retreat = unplaced, _SHORTEST_RETREAT
+        else:
+            self._retreat += self._retreat // 16
+        if self._retreat < count - unplaced and not self._is_full():
+            return self._retreat
+        self._fewest_unplaced = count + 1
+        return count
 
     def _make_room(self) -> None:
         state, count = self._state, len(self._timeline)

@@ -73,7 +73,7 @@ class State(NamedTuple):
     premise_floor: list[int]
 
 
-def run(s: State, conflict_limit: int, work_limit: int, by_trouble: bool) -> int:
+def run(s: State, conflict_limit: int, work_limit: int, by_trouble: bool, by_fit: bool) -> int:
     """Search until there is an answer, a limit is reached or an array is nearly full."""
     counters = s.counters
     while counters[CONFLICTS] < conflict_limit and counters[WORK] < work_limit and has_room(s):
@@ -83,7 +83,7 @@ def run(s: State, conflict_limit: int, work_limit: int, by_trouble: bool) -> int
         elif counters[UNPLACED] == 0:
             return SOLVED
         else:
-            place(s, choose(s, by_trouble))
+            place(s, choose(s, by_trouble, by_fit))
     return PAUSED
 
 
@@ -96,7 +96,7 @@ def has_room(s: State) -> bool:
     )
 
 
-def choose(s: State, by_trouble: bool) -> int:
+def choose(s: State, by_trouble: bool, by_fit: bool) -> int:
     """The best-ranked buffer that can go on the floor of the most constrained valley."""
     sections, focus = len(s.lowest), s.counters[FOCUS]
     section, reach = NONE, WINDOW
@@ -106,13 +106,23 @@ def choose(s: State, by_trouble: bool) -> int:
         )
         reach *= 4
     s.counters[FOCUS] = section
-    best = NONE
+    best, best_score = NONE, 0
     for at in range(s.members_start[section], s.members_start[section + 1]):
         buffer = s.members[at]
-        candidate = not s.placed[buffer] and s.floor[buffer] == s.lowest[section]
-        if candidate and (best == NONE or s.rank[buffer] < s.rank[best]):
-            best = buffer
+        if s.floor[buffer] == s.lowest[section] and not s.placed[buffer]:
+            score = s.rank[buffer] - (len(s.rank) * snugness(s, buffer) if by_fit else 0)
+            if best == NONE or score < best_score:
+                best, best_score = buffer, score
     return best
+
+
+def snugness(s: State, buffer: int) -> int:
+    """A point for each wall of the valley that it touches, and another if its top is as high."""
+    floor, points = s.floor[buffer], 0
+    for beside in (s.first[buffer] - 1, s.end[buffer]):
+        wall = s.lowest[beside] if 0 <= beside < len(s.lowest) else s.capacity
+        points += (wall > floor) + (wall == floor + s.size[buffer])
+    return points
 
 
 def tightest_valley(s: State, start: int, end: int, by_trouble: bool) -> int:
@@ -378,22 +388,22 @@ def add_rule(s: State, culprit: int) -> None:
     lift(s, culprit, conclusion, rule)
 
 
-def restart(s: State, keep_since: int) -> None:
-    """Take back every placement, and forget the rules unused since conflict `keep_since`."""
+def restart(s: State, placements: int, keep_since: int) -> None:
+    """Take back this many placements. If that is all, forget rules unused since `keep_since`."""
     counters = s.counters
-    run_start = 0
-    while run_start < counters[TRAIL] and s.trail_cause[run_start] != PLACED:
-        run_start += 1
-    while counters[TRAIL] > run_start:
-        undo(s)
-    # What is left holds in every plan and is never explained, so it need only be checked.
-    pending = min(counters[PROPAGATED], run_start)
-    for at in range(pending, run_start):
-        s.trail_buffer[at - pending] = s.trail_buffer[at]
-        s.trail_floor[at - pending], s.trail_cause[at - pending] = s.trail_floor[at], COVERED
-    counters[TRAIL], counters[PROPAGATED] = run_start - pending, 0
     for section in range(len(s.trouble)):
         s.trouble[section] //= 4
+    unplaced = min(len(s.size), counters[UNPLACED] + placements)
+    while counters[UNPLACED] < unplaced:
+        undo(s)
+    pending = counters[PROPAGATED] = min(counters[PROPAGATED], counters[TRAIL])
+    if unplaced < len(s.size):
+        return
+    # What is left holds in every plan and is never explained, so it need only be checked.
+    for at in range(pending, counters[TRAIL]):
+        s.trail_buffer[at - pending] = s.trail_buffer[at]
+        s.trail_floor[at - pending], s.trail_cause[at - pending] = s.trail_floor[at], COVERED
+    counters[TRAIL], counters[PROPAGATED] = counters[TRAIL] - pending, 0
     forget_rules(s, keep_since)
 
 

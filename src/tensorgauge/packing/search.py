@@ -89,13 +89,14 @@ class Improver:
         """Share the work between a try for the goal and tries for sizes part of the way there."""
         timeline = group.timeline
         cells = sum(timeline.end) - sum(timeline.first) + timeline.overlapping_pairs
-        if cells > (_MOST_CELLS if self._timed else DEFAULT_WORK // 8):
-            if self._timed:
-                self.notes.append("Too many buffers overlap for the search; heuristics only.")
+        descent = 8 * cells + 1000 * len(timeline)  # the work of placing each buffer once
+        if not self._timed and descent > DEFAULT_WORK:
+            return
+        if cells > _MOST_CELLS:
+            self.notes.append("Too many buffers overlap for the search; heuristics only.")
             return
         unit = _offset_unit(timeline)
-        patience = 40 * cells + 2000 * len(timeline)  # a few descents without a conflict
-        divisor = 2
+        patience, divisor = 10 * descent, 2
         bold, bold_size = None, -1
         while True:
             step = max(unit, (group.height - self._goal) // divisor)
@@ -114,8 +115,11 @@ class Improver:
                     yield True
                 spent += self._slice
             if answer is None:
-                # Ask for less each time, and when no less can be asked, wait longer.
-                divisor, patience = (2, 2 * patience) if step == unit else (3 * divisor, patience)
+                # Ask for less and wait longer, and when no less can be asked, start over.
+                divisor = 2 if step == unit else 2 * divisor
+                patience += patience // 2
+            elif divisor > 2:
+                divisor //= 2
 
     @property
     def _slice(self) -> int:
