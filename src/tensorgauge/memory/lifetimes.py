@@ -58,7 +58,7 @@ def find_lifetimes(
         elif value.base in span_of:
             span_of[value] = span_of[value.base]
     for step, node in enumerate(graph.nodes):
-        for value in node.inputs:
+        for value in (*node.inputs, *node.holds) if node.holds else node.inputs:
             if (span := span_of.get(value)) and span.upper <= step:
                 span.upper = step + 1
         is_view = isinstance(node.op, ops.View) and node.inputs and not policy.copy_views

@@ -1,0 +1,27 @@
+"""Names that live models and files must agree on."""
+
+from __future__ import annotations
+
+from tensorgauge.ir.graph import Role
+
+HELD = "_held"  # the attribute under which a wrapper holds the caller's model
+
+
+def without_wrappers(path: str) -> str:
+    return ".".join(part for part in path.split(".") if part not in (HELD, "_orig_mod"))
+
+
+def scope_of(module_path: str) -> str:
+    if module_path.startswith("_empty_nn_module_stack"):  # what export gives nodes that it adds
+        return ""
+    return without_wrappers(module_path).replace(".", "/")
+
+
+def dimension_name(input_name: str, axis: int) -> str:
+    """For a dynamic size that the user has not named."""
+    return f"{input_name}_dim{axis}"
+
+
+def constant_role(name: str) -> Role:
+    """A literal in the code is not counted. A tensor that a module keeps takes memory."""
+    return "constant" if "lifted_tensor" in name or "_tensor_constant" in name else "state"

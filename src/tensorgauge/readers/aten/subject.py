@@ -1,0 +1,209 @@
+"""The caller's model and inputs, with a fake tensor standing in for each of their tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.experimental import symbolic_shapes
+from torch.utils._python_dispatch import _disable_current_modes
+
+from tensorgauge.errors import UsageError
+from tensorgauge.ir.graph import Role
+from tensorgauge.readers.aten.dynamic import Axes, dynamic_axes, traced_sizes
+from tensorgauge.readers.aten.naming import without_wrappers
+from tensorgauge.readers.aten.swapping import Swap
+from tensorgauge.readers.aten.tensors import identity
+
+
+@dataclass(slots=True, eq=False)
+class StandIn:
+    name: str
+    role: Role
+    fake: Any
+    original: Any
+    in_module: bool
+    axes: Axes = field(default_factory=dict)
+
+
+class Subject:
+    """While `faked` is open, `function(*args, **kwargs)` runs on fake tensors of one device."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __init__(self, originals: _Originals, symbolic: bool) -> None:
+        self.shape_env = symbolic_shapes.ShapeEnv(duck_shape=False)
+        self.mode = FakeTensorMode(
+            allow_non_fake_inputs=True,
+            allow_fallback_kernels=False,  # they would compute on real zeros
+            shape_env=self.shape_env,
+            static_shapes=True,
+        )
+        self.device = originals.device
+        self.stand_ins: dict[Hashable, StandIn] = {}
+        self.swap = Swap(self._replace)
+        self._originals = originals
+        self._symbolic = symbolic
+        self._symbols: dict[str, Any] = {}
+
+    def _replace(self, tensor: Any, path: str, in_module: bool) -> Any:
+        return self.stand_in(tensor, path, in_module).fake
+
+    def stand_in(self, tensor: Any, name: str, in_module: bool = False) -> StandIn:
+        key = identity(tensor)
+        if key not in self.stand_ins:
+            is_weight = isinstance(tensor, torch.nn.Parameter)
+            role: Role = "state"
+            if id(tensor) in self._originals.inputs and not is_weight:
+                role, name = "input", self._originals.inputs[id(tensor)][0]
+            elif is_weight or (tensor.requires_grad and tensor.is_leaf):
+                role = "weight"
+            axes = self._originals.axes.get(id(tensor), {})
+            fake = self._fake(tensor, role, axes)
+            name = without_wrappers(name)
+            self.stand_ins[key] = found = StandIn(name, role, fake, tensor, in_module, axes)
+            self.stand_ins[identity(fake)] = found
+        return self.stand_ins[key]
+
+    def refuse_unknown_values(self) -> None:
+        """Make `item`, `nonzero` and their kin raise, instead of giving a new symbol."""
+        self.shape_env.settings = replace(
+            self.shape_env.settings,
+            allow_scalar_outputs=False,
+            allow_dynamic_output_shape_ops=False,
+        )
+
+    def listed(self) -> list[StandIn]:
+        return list(dict.fromkeys(self.stand_ins.values()))
+
+    def _fake(self, tensor: Any, role: Role, axes: Axes) -> Any:
+        if tensor.layout != torch.strided or hasattr(tensor, "__tensor_flatten__"):
+            return self.mode.from_tensor(tensor)
+        shape = self._originals.shapes.get(id(tensor)) or [*map(_example_size, tensor.shape)]
+        with _disable_current_modes():
+            if axes or any(isinstance(size, torch.SymInt) for size in tensor.stride()):
+                empty = torch.empty(shape, dtype=tensor.dtype, device="meta")
+            else:
+                empty = torch.empty_strided(
+                    shape, tensor.stride(), dtype=tensor.dtype, device="meta"
+                )
+            fake = FakeTensor(self.mode, empty, self.device)
+        if axes and self._symbolic:
+            for position, axis in sorted(axes.items(), key=lambda item: bool(item[1].formula)):
+                label = axis.formula or axis.name or f"{id(tensor)}_{position}"
+                shape = [
+                    *shape[:position],
+                    self._symbol(label, shape[position]),
+                    *shape[position + 1 :],
+                ]
+            with self.mode:
+                fake = torch.empty(shape, dtype=tensor.dtype, device=self.device)
+        fake.requires_grad_(role != "state" and tensor.requires_grad)
+        if isinstance(tensor, torch.nn.Parameter):
+            if not isinstance(tensor, FakeTensor):
+                vars(fake).update(vars(tensor))
+            fake._is_param = True  # how isinstance(fake, Parameter) holds for a subclass
+        return fake
+
+    def _symbol(self, label: str, example: int) -> Any:
+        if label not in self._symbols:
+            source = torch._dynamo.source.ConstantSource(f"size_{len(self._symbols)}")
+            symbol = self.shape_env.create_symbol(
+                example, source, dynamic_dim=symbolic_shapes.DimDynamic.DYNAMIC
+            )
+            self._symbols[label] = self.shape_env.create_symintnode(symbol, hint=example)
+        return self._symbols[label]
+
+
+def _example_size(size: Any) -> int:
+    return size if isinstance(size, int) else int(size.node.hint or 2)
+
+
+class _Originals:
+    """What has to be known of the caller's tensors before the first is replaced."""
+
+    def __init__(self, model: Any, arguments: Mapping[str, Any], dynamic_shapes: Any) -> None:
+        self.inputs: dict[int, tuple[str, Any]] = {}
+        devices: dict[Any, None] = {}
+
+        def note(tensor: Any, path: str, in_module: bool, is_input: bool = False) -> Any:
+            devices[tensor.device] = None
+            if is_input and not in_module and not isinstance(tensor, torch.nn.Parameter):
+                self.inputs.setdefault(id(tensor), (path, tensor))
+            return tensor
+
+        with Swap(partial(note, is_input=True)) as swap:
+            for name, argument in arguments.items():
+                swap.visit(argument, name)
+        if isinstance(model, torch.nn.Module):
+            for tensor in model.parameters():
+                devices[tensor.device] = None
+        # Meta tensors have no kernels of their own, so they get those of the CPU.
+        accelerators = (device for device in devices if device.type not in ("cpu", "meta"))
+        self.device = next(accelerators, torch.device("cpu"))
+        tensors = [tensor for _, tensor in self.inputs.values()]
+        self.axes = dynamic_axes(dynamic_shapes, arguments, tensors)
+        self.shapes = traced_sizes(tensors, self.axes)
+
+
+def _argument_names(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    function = model.forward if isinstance(model, torch.nn.Module) else model
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+        if not _is_hooked(model):
+            signature.bind(*args, **kwargs)
+        parameters = list(inspect.signature(function).parameters.values())
+    except TypeError as error:
+        raise UsageError(
+            f"the example inputs do not fit {model_name(model)}: {error}. Pass them after the "
+            "model, as you would call it: analyze(model, x, mask=mask)"
+        ) from None
+    except ValueError:  # a built-in function
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [names[index] if index < len(names) else f"arg{index}" for index in range(len(args))]
+
+
+def _is_hooked(model: Any) -> bool:
+    """Such a model may take other arguments than its forward method does."""
+    return isinstance(model, torch.nn.Module) and (
+        bool(model._forward_pre_hooks) or type(model).__call__ is not torch.nn.Module.__call__
+    )
+
+
+def model_name(model: Any) -> str:
+    return str(getattr(model, "__name__", None) or type(model).__name__)
+
+
+@contextmanager
+def faked(
+    model: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    *,
+    training: bool,
+    symbolic: bool,
+) -> Iterator[Subject]:
+    """With `symbolic`, dynamic sizes are symbols already; torch.export makes its own."""
+    names = _argument_names(model, args, kwargs)
+    originals = _Originals(model, {**dict(zip(names, args, strict=True)), **kwargs}, dynamic_shapes)
+    subject = Subject(originals, symbolic)
+    with subject.swap as swap:
+        subject.args = tuple(map(swap.visit, args, names))
+        subject.kwargs = {name: swap.visit(item, name) for name, item in kwargs.items()}
+        subject.function = swap.visit(model, "")
+        for root in swap.roots.values():
+            # A model that is in training already may have frozen parts, which stay as they are.
+            if not (training and root.training):
+                for module in root.modules():
+                    module.training = training
+        yield subject

@@ -1,0 +1,211 @@
+"""Replacing the tensors inside the caller's objects for a while, and putting everything back."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections import OrderedDict, UserDict, UserList, deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from tensorgauge.errors import InputError
+
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device})
+_PLAIN_HOLDERS = (SimpleNamespace, UserDict, UserList)
+_MAX_DEPTH = 200
+
+
+class Swap:
+    """Walks containers, attributes and closures. On exit each holds what it held on entry, which
+    also undoes whatever the model wrote there meanwhile.
+
+    `replace(tensor, path, in_module)` gives what stands in for a tensor.
+    """
+
+    def __init__(
+        self, replace: Callable[[Any, str, bool], Any], *, enter_modules: bool = True
+    ) -> None:
+        self.roots: dict[str, Any] = {}  # the outermost modules met, by path
+        self._replace = replace
+        self._enter_modules = enter_modules
+        self._undo: list[Callable[[], object]] = []
+        self._seen: dict[int, Any] = {}
+        self._depth = 0
+        self._in_module = False
+
+    def __enter__(self) -> Swap:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def on_exit(self, action: Callable[[], object]) -> None:
+        self._undo.append(action)
+
+    def visit(self, item: Any, path: str) -> Any:
+        """`item` itself, unless it is a tensor or cannot be changed in place."""
+        if type(item) in _SCALARS:
+            return item
+        if isinstance(item, torch.Tensor):
+            return self._replace(item, path, self._in_module)
+        if id(item) in self._seen or self._depth > _MAX_DEPTH:
+            return item
+        self._depth += 1
+        try:
+            if isinstance(item, tuple | partial):
+                return self._rebuilt(item, path)
+            self._seen[id(item)] = item
+            self._enter(item, path)
+            return item
+        finally:
+            self._depth -= 1
+
+    def _enter(self, item: Any, path: str) -> None:
+        if isinstance(item, torch.nn.Module):
+            self._module(item, path)
+            return
+        if isinstance(item, dict):
+            self._mapping(item, path)
+        elif isinstance(item, list | deque):
+            self._sequence(item, path)
+        elif isinstance(item, set):
+            self._undo.append(partial(_refill, item, set.update, set(item)))
+        elif isinstance(item, MethodType):
+            self.visit(item.__self__, path)
+        elif isinstance(item, FunctionType):
+            self._function(item)
+        if _has_own_attributes(item):
+            self._mapping(vars(item), path)
+
+    def _rebuilt(self, item: Any, path: str) -> Any:
+        if isinstance(item, partial):
+            function, args = self.visit(item.func, path), self._rebuilt(item.args, path)
+            self._mapping(item.keywords, path)
+            same = function is item.func and args is item.args
+            return item if same else partial(function, *args, **item.keywords)
+        parts = [self.visit(part, _join(path, index)) for index, part in enumerate(item)]
+        if all(new is old for new, old in zip(parts, item, strict=True)):
+            return item
+        return tuple.__new__(type(item), parts) if hasattr(item, "_fields") else type(item)(parts)
+
+    def _mapping(self, mapping: dict[Any, Any], path: str) -> None:
+        self._seen[id(mapping)] = mapping
+        base = OrderedDict if isinstance(mapping, OrderedDict) else dict
+        before = list(base.items(mapping))  # type: ignore[arg-type]
+        self._undo.append(partial(_restore_mapping, base, mapping, before))
+        for key, old in before:
+            if type(old) not in _SCALARS and (new := self.visit(old, _join(path, key))) is not old:
+                dict.__setitem__(mapping, key, new)
+
+    def _sequence(self, items: Any, path: str) -> None:
+        before = list(items)
+        self._undo.append(partial(_refill, items, type(items).extend, before))
+        for index, old in enumerate(before):
+            if (
+                type(old) not in _SCALARS
+                and (new := self.visit(old, _join(path, index))) is not old
+            ):
+                items[index] = new
+
+    def _module(self, module: Any, path: str) -> None:
+        if not self._enter_modules:
+            return
+        if getattr(module, "has_uninitialized_params", bool)():
+            raise InputError(
+                f"{path or type(module).__name__} is a lazy module, whose weights have no shape "
+                "yet; call the model once first (on the meta device, that allocates nothing)"
+            )
+        if not self._in_module:
+            self.roots[path] = module
+        outer, self._in_module = self._in_module, True
+        if isinstance(module, torch.jit.ScriptModule):
+            self._script_module(module, path)
+        else:
+            # These come first so that a tensor is named where it is registered.
+            for registry in (module._parameters, module._buffers, module._modules):
+                if isinstance(registry, dict):
+                    self._mapping(registry, path)
+            self._mapping(vars(module), path)
+        self._in_module = outer
+
+    def _script_module(self, module: Any, path: str) -> None:
+        """Its attributes live in C++."""
+        self._undo.append(partial(setattr, module, "training", module.training))
+        for name, old in (*module._parameters.items(), *module._buffers.items()):
+            self._undo.append(partial(module._c.setattr, name, old))
+            module._c.setattr(name, self.visit(old, _join(path, name)))
+        for name, child in module._modules.items():
+            self.visit(child, _join(path, name))
+
+    def _function(self, function: FunctionType) -> None:
+        code, namespace = function.__code__, function.__globals__
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # the variable has no value yet
+                old = cell.cell_contents
+                self._undo.append(partial(setattr, cell, "cell_contents", old))
+                cell.cell_contents = self.visit(old, name)
+        if self._in_module or str(function.__module__).partition(".")[0] == "torch":
+            return
+        if function.__defaults__:
+            self._undo.append(partial(setattr, function, "__defaults__", function.__defaults__))
+            names = code.co_varnames[code.co_argcount - len(function.__defaults__) :]
+            function.__defaults__ = tuple(map(self.visit, function.__defaults__, names))
+        for name in _globals_read(code):
+            old = namespace.get(name)
+            if isinstance(old, FunctionType) and old.__globals__ is not namespace:
+                continue  # a library's function
+            if (new := self.visit(old, name)) is not old:
+                self._undo.append(partial(namespace.__setitem__, name, old))
+                namespace[name] = new
+
+
+def tensors_in(item: Any) -> list[Any]:
+    """Each tensor in a model's result once, whatever kind of object holds it."""
+    found: dict[int, Any] = {}
+    with Swap(lambda tensor, *_: found.setdefault(id(tensor), tensor), enter_modules=False) as swap:
+        swap.visit(item, "")
+    return list(found.values())
+
+
+def _has_own_attributes(item: Any) -> bool:
+    """Loggers, locks and the like lead to the whole interpreter, and to no tensor."""
+    if isinstance(item, type | ModuleType) or not isinstance(getattr(item, "__dict__", None), dict):
+        return False
+    package = str(type(item).__module__).partition(".")[0]
+    if package == "torch":
+        return type(item).__module__.startswith(("torch.nn", "torch.ao", "torch.distributions"))
+    is_standard = package in sys.stdlib_module_names and package not in ("__main__", "test")
+    return isinstance(item, _PLAIN_HOLDERS) or not is_standard
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _globals_read(inner)
+
+
+def _join(path: str, key: object) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def _restore_mapping(base: Any, mapping: dict[Any, Any], before: list[tuple[Any, Any]]) -> None:
+    if not mapping and not before:
+        return
+    if list(base.keys(mapping)) != [key for key, _ in before]:
+        base.clear(mapping)
+    for key, item in before:
+        base.__setitem__(mapping, key, item)
+
+
+def _refill(container: Any, add_all: Callable[[Any, Any], None], before: Any) -> None:
+    container.clear()
+    add_all(container, before)
