@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tensorgauge.cost.rules import arithmetic
-from tensorgauge.cost.traffic import traffic
+from tensorgauge.cost.traffic import block_traffic, traffic
 from tensorgauge.cost.work import WORK_FIELDS, Work, add_work, either_work
 from tensorgauge.ir import Graph, Node, ops
 from tensorgauge.quantity import Gap, Quantity, merge_gaps
@@ -30,12 +30,15 @@ class Cost:
     per_device: bool = False
 
     def layers(self) -> Iterator[Layer]:
-        """Nodes with calls and loops opened up. They sum to `total`, so a branch stays whole."""
+        """Nodes with calls and loops opened up. They sum to `total`.
+
+        A branch stays whole, and so does a kernel over a grid.
+        """
         return self._layers(self.graph, 1)
 
     def _layers(self, graph: Graph, times: Dim) -> Iterator[Layer]:
         for node, work in zip(graph.nodes, self.per_node[graph], strict=True):
-            if isinstance(node.op, ops.Call | ops.Loop):
+            if isinstance(node.op, ops.Call | ops.Loop) and not is_kernel(node.op):
                 for body, runs in _runs(node.op, self.per_device):
                     yield from self._layers(body, times * runs)
             else:
@@ -53,6 +56,11 @@ def analyze_cost(graph: Graph, *, per_device: bool = False) -> Cost:
                 gaps += (Gap(kind, name or node.name, (node.name,)) for kind, name in work.gaps)
     blamed = {name: _blame(name, getattr(total, name), counter) for name in WORK_FIELDS}
     return Cost(graph, Work(**blamed, gaps=()), counter.per_node, merge_gaps(gaps), per_device)
+
+
+def is_kernel(op: ops.Op) -> bool:
+    """Its body works on chip, so only its blocks are traffic."""
+    return isinstance(op, ops.Loop) and op.over == "grid"
 
 
 def _blame(field: str, quantity: Quantity, counter: _Counter) -> Quantity:
@@ -77,6 +85,7 @@ class _Counter:
     def __init__(self, per_device: bool) -> None:
         self.per_node: dict[Graph, list[Work]] = {}
         self._per_device = per_device
+        self._on_chip = False
         self._totals: dict[Graph, Work] = {}
         self._seen: dict[tuple[int, ...], Work] = {}
 
@@ -91,18 +100,28 @@ class _Counter:
         inputs = [value.type for value in dict.fromkeys(node.inputs)]
         outputs = [value.type for value in node.outputs]
         # The builder interns ops and types, and the graph keeps them alive.
-        key = (id(op), len(inputs), *map(id, inputs), *map(id, outputs))
+        key = (id(op), self._on_chip, len(inputs), *map(id, inputs), *map(id, outputs))
         work = self._seen.get(key)
         if work is not None:
             return work
         if isinstance(op, ops.Branch):
             work = self._branch(op)
+        elif isinstance(op, ops.Loop) and is_kernel(op):
+            work = self._kernel(op)
         elif isinstance(op, ops.Call | ops.Loop):
             work = add_work(self.graph(body) * runs for body, runs in _runs(op, self._per_device))
+        elif self._on_chip:
+            work = arithmetic(op)
         else:
             work = replace(arithmetic(op), traffic_bytes=traffic(op, inputs, outputs))
         self._seen[key] = work
         return work
+
+    def _kernel(self, op: ops.Loop) -> Work:
+        outside, self._on_chip = self._on_chip, True
+        work = self.graph(op.body) * op.trips
+        self._on_chip = outside
+        return replace(work, traffic_bytes=block_traffic(op))
 
     def _branch(self, op: ops.Branch) -> Work:
         options = [self.graph(body) for body in op.options]

@@ -24,3 +24,8 @@ def traffic(op: ops.Op, inputs: Sequence[TensorType], outputs: Sequence[TensorTy
         read = read[1:]
         written = [tensor.nbytes for tensor in inputs[1:] if tensor.dtype == inputs[0].dtype]
     return add_up(read + written)
+
+
+def block_traffic(kernel: ops.Loop) -> Quantity:
+    blocks = zip(kernel.body.inputs, kernel.transfers, strict=False)
+    return add_up(block.type.nbytes * times for block, times in blocks)

@@ -1,0 +1,33 @@
+"""JAX functions, Flax models and jaxprs. Only JAX's public names are imported."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tensorgauge.errors import UsageError
+from tensorgauge.ir import Graph
+from tensorgauge.readers.options import ReadOptions
+
+_ADVICE = {
+    "training": "pass the training step itself, such as jax.grad(loss)",
+    "optimizer": "pass a training step that applies the optimizer",
+    "loss": "pass the training step itself, such as jax.grad(loss)",
+    "autocast": "give the model and its inputs the types that you want",
+    "weight_dtype": "give the parameters the type that you want",
+    "kv_dtype": "give the cache the type that you want",
+    "dynamic_shapes": "build the inputs' shapes with jax.export.symbolic_shape",
+}
+
+
+def read(
+    model: object, args: Sequence[Any], kwargs: Mapping[str, Any], options: ReadOptions
+) -> Graph:
+    # Imported here so that the coverage table can be listed without JAX.
+    from tensorgauge.readers.jaxpr.tracing import trace
+    from tensorgauge.readers.jaxpr.translate import translate
+
+    for option, advice in _ADVICE.items():
+        if getattr(options, option) not in (None, False):
+            raise UsageError(f"{option}= does not apply to JAX; {advice}")
+    return translate(trace(model, args, kwargs))

@@ -1,0 +1,209 @@
+"""From a function, a Flax model or a pytree, and its example inputs, to a labelled jaxpr."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from tensorgauge.errors import TensorGaugeError, UsageError
+from tensorgauge.readers.jaxpr.failures import cannot_trace
+from tensorgauge.readers.jaxpr.roles import Slot, is_array, labelled_leaves
+from tensorgauge.readers.jaxpr.site import open_jaxpr
+
+
+@dataclass
+class Traced:
+    name: str
+    jaxpr: Any
+    slots: list[Slot]  # one for each of the jaxpr's inputs
+    model: object = None  # where the names of closed-over arrays are looked for
+    donated: tuple[int, ...] = ()  # positions among the inputs
+
+
+class _Argument(NamedTuple):
+    name: str
+    tree: Any
+    held: bool = False  # part of the model, not given in the call
+    keyword: bool = False
+
+
+def trace(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
+    if is_jaxpr(model):
+        if args or kwargs:
+            raise UsageError("a jaxpr is traced already and takes no example inputs")
+        if isinstance(model, jax.stages.Traced):
+            traced = _from_jaxpr(model.jaxpr)
+            return replace(traced, name=model.fun_name, donated=tuple(model.donate_argnums))
+        return _from_jaxpr(model)
+    if isinstance(model, jax.stages.Lowered | jax.stages.Compiled | jax.export.Exported):
+        raise UsageError(
+            f"a {type(model).__name__} holds no jaxpr; pass the function and its example inputs"
+        )
+    if not callable(model):
+        raise UsageError(f"a {type(model).__name__} cannot be called; pass the model first")
+    name = _name_of(model)
+    try:
+        if _is_linen(model):
+            return _trace_call(name, model, *_linen_call(model, args, kwargs))
+        return _trace_call(name, model, *_plain_call(model, args, kwargs))
+    except TensorGaugeError:
+        raise
+    except Exception as error:
+        raise cannot_trace(name, error) from error
+
+
+def is_jaxpr(model: Any) -> bool:
+    return hasattr(open_jaxpr(model), "eqns")
+
+
+def _from_jaxpr(jaxpr: Any) -> Traced:
+    inner = open_jaxpr(jaxpr)
+    variables = inner.invars if hasattr(jaxpr, "consts") else [*inner.constvars, *inner.invars]
+    names = inner.debug_info.arg_names or ()
+    if len(names) != len(variables) or not all(names):
+        names = [f"input_{index}" for index in range(len(variables))]
+    return Traced("jaxpr", jaxpr, [Slot(name, "input") for name in names])
+
+
+def _name_of(model: Any) -> str:
+    while isinstance(model, functools.partial):
+        model = model.func
+    if isinstance(model, types.MethodType):
+        model = model.__self__
+    return str(getattr(model, "__name__", type(model).__name__))
+
+
+def _is_linen(model: Any) -> bool:
+    linen = sys.modules.get("flax.linen")
+    return linen is not None and isinstance(model, linen.Module)
+
+
+def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _plain_call(
+    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Callable[..., Any], list[_Argument]]:
+    """What a partial binds, and a model that is a pytree, become arguments, so may be abstract."""
+    bound: tuple[Any, ...] = ()
+    bound_keywords: dict[str, Any] = {}
+    while isinstance(model, functools.partial):
+        bound, bound_keywords = (*model.args, *bound), {**model.keywords, **bound_keywords}
+        model = model.func
+    names = _positional_names(model, len(bound) + len(args))
+    if isinstance(model, types.MethodType):
+        if _is_linen(model.__self__) and model.__name__ == "apply":
+            names[1:] = _positional_names(model.__self__, len(names) - 1)
+        leading = [_Argument("", model.__func__), _Argument("", model.__self__, held=True)]
+    else:
+        leading = [_Argument("", model, held=True)]
+    keywords = {**bound_keywords, **kwargs}
+    return _call, [
+        *leading,
+        *(_Argument(names[i], tree, i < len(bound)) for i, tree in enumerate((*bound, *args))),
+        *(_Argument(name, tree, name not in kwargs, True) for name, tree in keywords.items()),
+    ]
+
+
+def _linen_call(
+    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Callable[..., Any], list[_Argument]]:
+    """The variables are those of a bound module, the first argument, or an abstract `init`."""
+    variables = None
+    if module.scope is not None:
+        module, variables = module.unbind()
+    elif args and isinstance(args[0], Mapping) and "params" in args[0]:
+        variables, args = args[0], args[1:]
+    inputs = [
+        *map(_Argument, _positional_names(module, len(args)), args),
+        *(_Argument(name, tree, keyword=True) for name, tree in kwargs.items()),
+    ]
+
+    def init(*args: Any, rngs: Any = None, mutable: Any = None, **kwargs: Any) -> Any:
+        return module.init(jax.random.key(0), *args, **kwargs)
+
+    def apply(key: Any, variables: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # Flax draws from "params" for any other stream, such as "dropout", that is not given.
+        settings = {"rngs": {"params": key}, "mutable": [c for c in variables if c != "params"]}
+        result = module.apply(variables, *args, **{**settings, **kwargs})
+        return result if "mutable" in kwargs else result[0]
+
+    if variables is None:
+        flat = _FlatCall(init, inputs)
+        variables = jax.eval_shape(flat, *flat.arrays)
+    key = jax.eval_shape(jax.random.key, 0)
+    # An empty "params" marks the other collections as state.
+    marked = {"params": None, **variables} if "params" not in variables else variables
+    state = [_Argument("rng", key, held=True), _Argument("", marked, held=True)]
+    return apply, state + inputs
+
+
+def _positional_names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names, *(f"input_{index}" for index in range(len(names), count))][:count]
+
+
+class _FlatCall:
+    """A function of the distinct arrays among some arguments. Other leaves stay as they are.
+
+    The arguments are rebuilt for the call, so whatever it changes is a copy.
+    """
+
+    def __init__(self, function: Callable[..., Any], arguments: list[_Argument]) -> None:
+        self._function, self._arguments = function, arguments
+        self.arrays: list[Any] = []
+        self.slots: list[Slot] = []
+        self._leaves: list[Any] = []
+        self._positions: dict[int, int] = {}  # from a leaf's to its array's
+        tied: dict[Hashable, int] = {}
+        for argument in arguments:
+            for leaf, slot in labelled_leaves(argument.name, argument.tree, held=argument.held):
+                if is_array(leaf):
+                    key = (slot.storage, leaf.shape) if slot.storage else len(self._leaves)
+                    position = tied.setdefault(key, len(self.arrays))
+                    self._positions[len(self._leaves)] = position
+                    if position == len(self.arrays):
+                        self.arrays.append(_traceable(leaf))
+                        self.slots.append(slot)
+                self._leaves.append(leaf)
+        self._structure = jax.tree.structure([argument.tree for argument in arguments])
+
+    def __call__(self, *arrays: Any) -> Any:
+        leaves = list(self._leaves)
+        for leaf, position in self._positions.items():
+            leaves[leaf] = arrays[position]
+        given = list(zip(self._arguments, jax.tree.unflatten(self._structure, leaves), strict=True))
+        return self._function(
+            *(tree for argument, tree in given if not argument.keyword),
+            **{argument.name: tree for argument, tree in given if argument.keyword},
+        )
+
+
+def _traceable(array: Any) -> Any:
+    if isinstance(array, jax.ShapeDtypeStruct | jax.Array | jax.Ref):
+        return array
+    # Tracing a numpy array of a type that JAX narrows would copy it.
+    narrow = isinstance(array.dtype, np.dtype)
+    return jax.ShapeDtypeStruct(
+        array.shape, jax.dtypes.canonicalize_dtype(array.dtype) if narrow else array.dtype
+    )
+
+
+def _trace_call(
+    name: str, model: Any, function: Callable[..., Any], arguments: list[_Argument]
+) -> Traced:
+    flat = _FlatCall(function, arguments)
+    return Traced(name, jax.make_jaxpr(flat)(*flat.arrays), flat.slots, model)

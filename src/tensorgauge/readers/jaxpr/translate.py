@@ -1,0 +1,35 @@
+"""A traced model to a graph."""
+
+from __future__ import annotations
+
+from tensorgauge.ir import Builder, Graph
+from tensorgauge.readers import collector_paused
+from tensorgauge.readers.jaxpr.control import CONTROL
+from tensorgauge.readers.jaxpr.donation import donate
+from tensorgauge.readers.jaxpr.kernels import KERNELS
+from tensorgauge.readers.jaxpr.scopes import Place
+from tensorgauge.readers.jaxpr.site import open_jaxpr
+from tensorgauge.readers.jaxpr.stored import Stored
+from tensorgauge.readers.jaxpr.tracing import Traced
+from tensorgauge.readers.jaxpr.walker import Walker
+
+_HANDLERS = {**CONTROL, **KERNELS}
+
+
+def translate(traced: Traced, *, overriding: bool = False) -> Graph:
+    """With `overriding`, rules from `pallas.register_cost_rule` replace built-in ones too."""
+    builder = Builder(traced.name, "jax")
+    stored = Stored(builder, traced)
+    walker = Walker(builder, stored, _HANDLERS, overriding)
+    jaxpr = open_jaxpr(traced.jaxpr)
+    variables = [*jaxpr.constvars, *jaxpr.invars][-len(traced.slots) :]
+    with collector_paused():
+        inputs = [
+            stored.argument(slot, walker.types.of(var.aval))
+            for slot, var in zip(traced.slots, variables, strict=False)
+        ]
+        outputs = walker.run(traced.jaxpr, inputs, Place())
+        if traced.donated:
+            outputs = donate(walker, [inputs[index] for index in traced.donated], outputs, 0)
+    stored.advise()
+    return builder.finish(outputs)
