@@ -8,13 +8,16 @@ from collections.abc import Iterable
 from tensorgauge.ir import Graph, Node, Value, ops
 from tensorgauge.quantity import UNBOUNDED, Quantity, weighted_sum
 
+# Weights under this term take bytes but are not parameters.
+SCALES_TERM = "quantization_scales"
+
 
 def stored_values(graph: Graph, role: str) -> list[Value]:
     return [value for value in graph.stored if value.role == role and value.base is None]
 
 
 def count_elements(values: Iterable[Value]) -> Quantity:
-    counts = Counter(value.type.elements for value in values)
+    counts = Counter(value.type.elements for value in values if value.term != SCALES_TERM)
     return weighted_sum(
         (UNBOUNDED if elements is None else Quantity.exact(elements), times)
         for elements, times in counts.items()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorgauge import sym
 from tensorgauge.ir import TensorType, ops
 from tensorgauge.ir.graph import bytes_of
 from tensorgauge.quantity import ZERO, Quantity, add_up
+from tensorgauge.sym import Dim
 
 
 def traffic(op: ops.Op, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Quantity:
@@ -20,10 +22,18 @@ def traffic(op: ops.Op, inputs: Sequence[TensorType], outputs: Sequence[TensorTy
         read = []
     elif pattern == "gather" and inputs:
         read[0] = add_up(bytes_of(inputs[0].dtype, tensor.elements) for tensor in outputs)
+    elif pattern == "lookup" and outputs:
+        read = [_at_most(tensor, outputs[0].elements) for tensor in inputs]
     elif pattern == "update" and inputs:
         read = read[1:]
         written = [tensor.nbytes for tensor in inputs[1:] if tensor.dtype == inputs[0].dtype]
     return add_up(read + written)
+
+
+def _at_most(tensor: TensorType, elements: Dim | None) -> Quantity:
+    if tensor.elements is None or elements is None:
+        return Quantity(0, tensor.nbytes.hi)
+    return bytes_of(tensor.dtype, sym.minimum(tensor.elements, elements))
 
 
 def block_traffic(kernel: ops.Loop) -> Quantity:
