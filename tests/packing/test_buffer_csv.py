@@ -81,3 +81,15 @@ def test_file_without_an_extension_is_told_by_its_header(tmp_path):
     (tmp_path / "other").write_text('["id","lower","upper","size"]')
     assert is_buffer_csv(tmp_path / "list")
     assert not is_buffer_csv(tmp_path / "other")
+
+
+@pytest.mark.parametrize("size", ['"4,000"', "4 000", "4000.000", '"4,000.00"', "4'000"])
+def test_thousands_that_end_in_zeros(tmp_path, size):
+    assert read(tmp_path, f"{HEADER}a,0,1,{size}")[0] == [Buffer("a", 0, 1, 4000)]
+
+
+def test_row_of_totals_is_left_out_but_a_buffer_of_that_name_is_not(tmp_path):
+    rows = f"{HEADER}a,0,3,1048576\né,2,5,4096\n"
+    buffers, warnings = read(tmp_path, rows + "Total,2,8,1052672")
+    assert (buffers, warnings) == (BUFFERS, ["line 4 adds up the others, so it is left out"])
+    assert len(read(tmp_path, rows + "sum,4,6,1052672")[0]) == 3

@@ -216,5 +216,5 @@ def test_alignment_defaults_to_what_the_file_states():
     b = Builder("m")
     graph = b.finish([apply(b, "y", MATMUL, [given(b, 4)], 4)])
     graph.stated["alignment_bytes"] = 16
-    assert plan_model(graph).packing.total_bytes == 16 + 4
+    assert plan_model(graph).packing.total_bytes == 16 + 16
     assert plan_model(graph, PlanOptions(alignment=1)).packing.total_bytes == 8

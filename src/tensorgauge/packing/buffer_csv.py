@@ -23,8 +23,8 @@ _EXPECTED = "a CSV file with the columns id, lower, upper and size"
 
 _PLAIN = re.compile(r"[+-]?[0-9]{1,30}")
 _GROUPED = re.compile(
-    r"(?P<digits>[+-]?(?:[0-9]{1,30}|[1-9][0-9]{0,2}"
-    r"(?P<mark>[,.'_\s\u2019])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,8}))(?:(?!(?P=mark))[.,]0+)?"
+    r"(?P<digits>[+-]?(?:[1-9][0-9]{0,2}(?P<mark>[,.'_\s\u2019])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,8}"
+    r"|[0-9]{1,30}))(?:(?!(?P=mark))[.,]0+)?"
 )
 _ONE_MARK = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 
@@ -66,11 +66,23 @@ def read_buffer_csv(path: Path) -> tuple[list[Buffer], list[str]]:
                 raise InputError(f"line {line}: {error}") from None
             buffers.append(buffer)
     warnings = []
+    if _ends_in_totals(buffers):
+        warnings.append(f"line {lines[buffers.pop().id]} adds up the others, so it is left out")
     if inclusive:
         warnings.append("`end` is read as the last live time, so upper = end + 1")
     if table.column("offset") is not None:
         warnings.append("the `offset` column is ignored, and every buffer is placed afresh")
     return buffers, warnings
+
+
+def _ends_in_totals(buffers: Sequence[Buffer]) -> bool:
+    return (
+        len(buffers) > 2
+        and textio.header_key(buffers[-1].id) in ("total", "totals", "grandtotal", "sum")
+        and buffers[-1].size == sum(buffer.size for buffer in buffers[:-1])
+        and buffers[-1].lower == sum(buffer.lower for buffer in buffers[:-1])
+        and buffers[-1].upper > max(buffer.upper for buffer in buffers[:-1])
+    )
 
 
 def _is_header(keys: Sequence[str]) -> bool:

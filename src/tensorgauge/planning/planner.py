@@ -20,6 +20,7 @@ from tensorgauge.packing import (
     plan_offsets,
     plan_shared_objects,
 )
+from tensorgauge.packing.problem import round_up
 from tensorgauge.planning.dependencies import Tasks
 from tensorgauge.planning.fusion import fuse_epilogues
 from tensorgauge.planning.ordering import lower_orders
@@ -96,7 +97,7 @@ def plan_buffers(
     options: PlanOptions = DEFAULT_OPTIONS,
     on_progress: OnProgress = None,
 ) -> MemoryPlan:
-    if options.alignment:
+    if options.alignment and options.alignment > 1:
         buffers = [b._replace(alignment=lcm(b.alignment, options.alignment)) for b in buffers]
     planner = plan_shared_objects if options.shared_objects else plan_offsets
     packing = planner(
@@ -111,8 +112,11 @@ def plan_model(
     """A plan for the inputs, temporaries and outputs. Weights and state are not in it."""
     if "dataflow" not in graph.facts:
         raise InputError(f"{graph.name} does not say when its tensors are live, so it has no plan")
+    grain = 1
     if options.alignment is None and not options.shared_objects:
-        options = replace(options, alignment=graph.stated.get("alignment_bytes") or None)
+        # Runtimes that state an alignment pad each size to it, the topmost buffer's too.
+        grain = graph.stated.get("alignment_bytes") or 1
+        options = replace(options, alignment=grain)
     fused_nodes = 0
 
     @cache
@@ -128,7 +132,7 @@ def plan_model(
     if options.reorder:
         schedule, reordering = _reordered(prepare(graph), schedule, options.policy, prepare)
 
-    plan = plan_buffers(graph.name, _buffers_of(schedule), options, on_progress)
+    plan = plan_buffers(graph.name, _buffers_of(schedule, grain), options, on_progress)
     inexact = [piece for piece in schedule.storage if piece.nbytes.value is None]
     smallest = [Buffer(p.name, p.lower, p.upper, p.nbytes.min) for p in schedule.storage if inexact]
     return replace(
@@ -146,9 +150,9 @@ def plan_model(
     )
 
 
-def _buffers_of(schedule: Schedule) -> list[Buffer]:
+def _buffers_of(schedule: Schedule, grain: int = 1) -> list[Buffer]:
     return [
-        Buffer(piece.name, piece.lower, piece.upper, size)
+        Buffer(piece.name, piece.lower, piece.upper, round_up(size, grain))
         for piece in schedule.storage
         if (size := piece.nbytes.max) is not None
     ]
