@@ -1,0 +1,101 @@
+"""`tensorgauge engine`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+
+from tensorgauge import files
+from tensorgauge.cli.messages import progress
+from tensorgauge.cli.model_options import _settings
+from tensorgauge.cli.output import add_output_arguments, emit, exit_code
+from tensorgauge.devices import find_device
+from tensorgauge.engines import EngineAnalysis, analyze_engine
+from tensorgauge.errors import UsageError
+from tensorgauge.readers import collector_paused
+from tensorgauge.readers.options import ReadOptions
+from tensorgauge.readers.tensorrt import read_engines
+from tensorgauge.report.engine import engine_document
+from tensorgauge.report.engine_drawing import engines_dot
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "file", nargs="?", type=Path, metavar="FILE", help="a verbose build log or layer JSON"
+    )
+    source.add_argument(
+        "--log_file",
+        "--log-file",
+        type=Path,
+        metavar="FILE",
+        help="as engine_layer_visualize.py: write EngineLayers_N.dot here, and print the times",
+    )
+    parser.add_argument(
+        "--profile",
+        "--profile_file",
+        "--profile-file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="layer times; repeat it, once for each engine",
+    )
+    parser.add_argument("--device", metavar="NAME|FILE", help="see `tensorgauge devices`")
+    parser.add_argument("--engine", type=int, metavar="N", help="only this engine, from 0")
+    parser.add_argument("--top", type=int, default=8, metavar="N", help="rows to show (default: 8)")
+    parser.add_argument(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=SHAPE",
+        help="the shape that a dynamic input was run with, such as image=1x3x224x224",
+    )
+    parser.add_argument(
+        "--dim", action="append", default=[], metavar="NAME=N", help="bind a named dimension"
+    )
+    add_output_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    path: Path = args.file or args.log_file
+    profiles = [Path(name) for name in args.profile if name]  # the old script's default is ""
+    device = find_device(args.device) if args.device is not None else None
+    dims = {name: sizes[0] for name, sizes in _settings("--dim", args.dim).items()}
+    options = ReadOptions(dims, _settings("--input", args.input))
+    files.read_head(path)
+    with progress(f"Reading {path.name}", path.stat().st_size) as update, collector_paused():
+        graphs = dict(enumerate(read_engines(path, profiles, options, update)))
+        if args.engine is not None:
+            if args.engine not in graphs:
+                raise UsageError(f"--engine {args.engine}: {path} has 0 to {len(graphs) - 1}")
+            graphs = {args.engine: graphs[args.engine]}
+        engines = {index: analyze_engine(graph, device) for index, graph in graphs.items()}
+    inputs = [path, *profiles]
+    if args.log_file:
+        _write_drawings(engines, inputs)
+    if args.log_file and not (args.format or args.output):
+        _print_times(engines)
+    else:
+        emit(engine_document(path.name, engines, device, max(args.top, 0)), args, inputs)
+    return exit_code(args, [gap for engine in engines.values() for gap in engine.gaps])
+
+
+def _write_drawings(engines: Mapping[int, EngineAnalysis], inputs: list[Path]) -> None:
+    for index, engine in engines.items():
+        with files.atomic_write(Path(f"EngineLayers_{index}.dot"), inputs) as file:
+            file.write(engines_dot({index: engine}))
+
+
+def _print_times(engines: Mapping[int, EngineAnalysis]) -> None:
+    """The two time lines are worded as engine_layer_visualize.py's, for scripts that read them."""
+    for index, engine in engines.items():
+        print(f"EngineLayers_{index}.dot: {len(engine.layers)} layers")
+        if engine.total_ms is not None and engine.reformat_ms is not None:
+            print(f"Time Cost on Reformatting: {round(engine.reformat_ms, 9)} ms")
+            print(f"Total Time Cost: {round(engine.total_ms, 9)} ms")
+        if engine.untimed or engine.unmatched:
+            print(
+                f"Layers without a time: {len(engine.untimed)}; times without a layer: "
+                f"{len(engine.unmatched)}. Add --format text to list them."
+            )
