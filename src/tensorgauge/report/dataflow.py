@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from tensorgauge.ir import Graph, Value, ops
+from tensorgauge.summary import Summary
 
 # What a value comes from: a layer's position, or ~i for the model's input i.
 Sources: TypeAlias = tuple[int, ...]
@@ -14,7 +15,9 @@ Sources: TypeAlias = tuple[int, ...]
 class Dataflow:
     """Layers are numbered as in `Summary.layers`."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, summary: Summary) -> None:
+        graph = summary.graph
+        self._layers = {layer.node for layer in summary.layers}
         self.scopes: list[str] = []
         self.paths: list[str] = []  # names under their callers', as in a plan's steps
         self.edges: dict[tuple[int, int], Value] = {}  # from a source to a layer
@@ -26,7 +29,7 @@ class Dataflow:
         sources = dict(zip(graph.inputs, arguments, strict=True))
         for node in graph.nodes:
             scope = _inside(outer, node.scope)
-            if isinstance(node.op, ops.Call | ops.Loop):
+            if isinstance(node.op, ops.Call | ops.Loop) and node not in self._layers:
                 given = [sources.get(value, ()) for value in node.inputs]
                 results = []
                 for number, body in enumerate(node.op.bodies):

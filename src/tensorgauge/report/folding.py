@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from tensorgauge.cost import Layer
 from tensorgauge.report.dataflow import Dataflow
@@ -42,8 +42,8 @@ class Folding:
     def unfold(self, most_items: int) -> set[int]:
         """Groups to open, the outermost and largest first, so that at most so many items show."""
         sizes = self.sums([1] * self.root)
-        opened, shown = set(), 1
-        pending = [(0, self.root)]
+        opened: set[int] = set()
+        shown, pending = 1, [(0, self.root)]
         while pending:
             # Groups of one size open together, so that repeated blocks look alike.
             batch = [heapq.heappop(pending)[1]]
@@ -96,15 +96,27 @@ class Folding:
         self.parents.append(parent)
         self.labels.append(label)
         self.children[group] = children = []
-        if len(members) <= MOST_CHILDREN:
-            children += [self._add_member(member, group) for member in members]
-            return group
-        for start, end in pairwise(self._cuts(members)):
-            ends = (self._name(members[start]), self._name(members[end - 1]))
-            run = self._add_group(members[start:end], group, " … ".join(ends))
-            self.runs.add(run)
-            children.append(run)
+        for part in self._parts(members):
+            if len(part) == 1:
+                children.append(self._add_member(part[0], group))
+            else:
+                ends = f"{self._name(part[0])} … {self._name(part[-1])}"
+                children.append(self._add_group(part, group, ends))
+                self.runs.add(children[-1])
         return group
+
+    def _parts(self, members: Sequence[_Scope | int]) -> list[Sequence[_Scope | int]]:
+        """Each member alone, or in a run. Scopes stay in sight if the layers between can fold."""
+        if len(members) > _RUN_LENGTH and any(isinstance(member, _Scope) for member in members):
+            parts: list[Sequence[_Scope | int]] = []
+            for kind, neighbours in groupby(members, type):
+                run = list(neighbours)
+                parts += [run] if kind is int and len(run) > 3 else ([member] for member in run)
+            if len(parts) <= MOST_CHILDREN:
+                return parts
+        if len(members) <= MOST_CHILDREN:
+            return [[member] for member in members]
+        return [members[start:end] for start, end in pairwise(self._cuts(members))]
 
     def _name(self, member: _Scope | int) -> str:
         return shorten(member.name if isinstance(member, _Scope) else self.labels[member], 40)

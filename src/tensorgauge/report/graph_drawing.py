@@ -8,7 +8,7 @@ from functools import cache
 from tensorgauge.cost import add_work
 from tensorgauge.cost.stored import count_bytes
 from tensorgauge.ir import Value
-from tensorgauge.quantity import ZERO
+from tensorgauge.quantity import ZERO, Quantity
 from tensorgauge.report import dot
 from tensorgauge.report.dataflow import Dataflow
 from tensorgauge.report.figures import describe, describe_bytes, settings
@@ -17,8 +17,8 @@ from tensorgauge.report.model import model_title
 from tensorgauge.summary import Summary
 
 MOST_BOXES = 150
-_MOST_EDGES = 600
-_MOST_ENDS = 6  # inputs, and outputs
+_MOST_EDGES = 400
+_MOST_ENDS = 3  # inputs, and outputs, that get a box of their own
 _WIDTH = 48
 _GAP_STYLE = 'style="rounded,filled,dashed", color="#b45309", penwidth=1.6'
 
@@ -30,7 +30,7 @@ def model_dot(summary: Summary) -> str:
 class _Drawing:
     def __init__(self, summary: Summary) -> None:
         self._summary = summary
-        self._flow = Dataflow(summary.graph)
+        self._flow = Dataflow(summary)
         self._folding = folding = Folding(summary.layers, self._flow)
         self._opened = folding.unfold(MOST_BOXES)
         self._box_of = [self._box_around(layer) for layer in range(folding.root)]
@@ -51,6 +51,7 @@ class _Drawing:
         yield "digraph model {"
         yield from dot.STYLE
         yield f"label={dot.quote(*self._caption(len(edges)), width=120)}; labelloc=t;"
+        yield "newrank=true;"
         yield from self._contents(self._folding.root)
         yield from _ends("in", self._summary.graph.inputs)
         yield from _ends("out", self._summary.graph.outputs)
@@ -61,8 +62,9 @@ class _Drawing:
 
     def _caption(self, edges: int) -> Iterator[str]:
         yield model_title(self._summary.graph)
-        at = f" at {settings(self._probe)}" if self._probe else ""
-        yield f"Colour shows the share of {'FLOPs' if self._field == 'flops' else 'traffic'}{at}."
+        noun = "FLOPs" if self._field == "flops" else "traffic"
+        at = f" Work is counted at {settings(self._probe)}." if self._probe else ""
+        yield f"Colours and percentages show the share of {noun}.{at}"
         if len(self._members) < self._folding.root:
             yield f"{self._folding.root:,} layers are folded into {len(self._members)} boxes."
         if edges > _MOST_EDGES:
@@ -98,7 +100,7 @@ class _Drawing:
             lines[1] = " ".join([node.native, *(str(value.type) for value in node.outputs[:1])])
         if work.macs != ZERO:
             share = self._amounts[item] / max(self._amounts[self._folding.root], 1)
-            lines.append(f"MACs {describe(work.macs)}" + (f" ({share:.1%})" if share else ""))
+            lines.append(f"MACs {describe(self._at_probe(work.macs))} ({share:.1%})")
         if weights != ZERO:
             lines.append(f"weights {describe_bytes(weights)}")
         attributes = [
@@ -109,6 +111,12 @@ class _Drawing:
             *([_GAP_STYLE] if work.flops.is_range else []),
         ]
         return f"n{item} [{', '.join(attributes)}];"
+
+    def _at_probe(self, quantity: Quantity) -> Quantity:
+        try:
+            return quantity.bind(self._probe)
+        except ZeroDivisionError:
+            return quantity
 
     def _edges(self) -> dict[tuple[str, str], tuple[int, Value]]:
         """By tail and head: how many layers the edge spans, and a tensor on it."""

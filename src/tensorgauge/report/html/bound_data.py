@@ -46,6 +46,8 @@ def _device(device: Device, dtypes: Sequence[_Dtypes]) -> dict[str, Any]:
         "title": printable(device.title),
         "memory": digits(device.memory.value if device.memory else None),
         "bandwidth": device.bandwidth.value if device.bandwidth else None,
+        "cache": device.cache.value if device.cache else 0,
+        "cacheBandwidth": device.cache_bandwidth.value if device.cache_bandwidth else None,
         "peaks": [
             [
                 _peak(matrix_peak(device, *factors, written_as=written_as)),

@@ -60,7 +60,7 @@ class Formulas:
                 return {"name": str(item), **bounds}
             return {"call": item.function, "args": list(map(self._formula, item.args)), **bounds}
         terms = item.terms.items()
-        return {"terms": [[self._formula(part) for part in (c, *atoms)] for atoms, c in terms]}
+        return {"terms": [[self._formula(c), *map(self._formula, atoms)] for atoms, c in terms]}
 
 
 def digits(number: int | None) -> str | None:

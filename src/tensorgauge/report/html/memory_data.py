@@ -65,7 +65,7 @@ def _arena(graph: Graph, schedule: Schedule, dims: Mapping[str, int]) -> dict[st
 
 
 def _layer_steps(paths: Sequence[str], steps: Sequence[str]) -> Iterator[int]:
-    """A branch begins after the layer before it, and a kernel's layers share the kernel's step."""
+    """A branch begins after the layer before it. A loop of no trips is one step for its layers."""
     positions: dict[str, list[int]] = {}
     for step, name in enumerate(steps):
         positions.setdefault(name, []).append(step)

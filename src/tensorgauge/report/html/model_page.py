@@ -87,7 +87,7 @@ def _first_words(printed: list[Block], summary: Summary, fit: Fit | None) -> Ite
 
 
 def _data(summary: Summary, device: Device | None, fit: Fit | None) -> dict[str, Any]:
-    graph, formulas, flow = summary.graph, Formulas(), Dataflow(summary.graph)
+    graph, formulas, flow = summary.graph, Formulas(), Dataflow(summary)
     start = graph.probe({name for name, d in graph.dimensions.items() if d.origin == "input"})
     start |= {name: size for name, size in (fit.largest if fit else {}).items() if name in start}
     devices = builtin_devices()

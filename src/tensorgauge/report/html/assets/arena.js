@@ -18,7 +18,12 @@ function arenaView(model, card, clock) {
   const marks = svg("svg", { class: "marks", height: HEIGHT });
   const area = html(
     "div",
-    { id: "arena", tabindex: 0, role: "application", "aria-label": "Arena map. Arrow keys select the next layer; + and - zoom." },
+    {
+      id: "arena",
+      tabindex: 0,
+      role: "application",
+      "aria-label": "Arena map. Arrow keys select the next layer; + and - zoom.",
+    },
     axis,
     canvas,
     marks,
@@ -39,12 +44,15 @@ function arenaView(model, card, clock) {
     const pen = canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
     const style = getComputedStyle(area);
-    const colours = Object.fromEntries(FAMILIES.map((family) => [family, style.getPropertyValue(`--${family}`)]));
+    const colours = Object.fromEntries(
+      FAMILIES.map((family) => [family, style.getPropertyValue(`--${family}`)]),
+    );
     const painted = new Set(); // of boxes under a pixel wide, each place is painted once
     for (const buffer of buffers) {
       const { x, y, width: w, height: h } = box(buffer, width);
       if (w <= 0) continue;
-      const place = w < 1 ? (Math.floor(x) * HEIGHT + Math.floor(y)) * HEIGHT + Math.floor(h) : -1 - buffer;
+      const place =
+        w < 1 ? (Math.floor(x) * HEIGHT + Math.floor(y)) * HEIGHT + Math.floor(h) : -1 - buffer;
       if (painted.has(place)) continue;
       painted.add(place);
       pen.fillStyle = colours[familyAt[lower[buffer]]];
@@ -55,8 +63,13 @@ function arenaView(model, card, clock) {
 
   function highlight() {
     const [step, width] = [clock.layerSteps[model.selected], area.clientWidth];
-    const made = buffers.filter((buffer) => lower[buffer] === step).slice(0, 100).map((buffer) => box(buffer, width));
-    const outlines = made.filter((shape) => shape.width > 0).map((shape) => svg("rect", { class: "selected", ...shape }));
+    const made = buffers
+      .filter((buffer) => lower[buffer] === step)
+      .slice(0, 100)
+      .map((buffer) => box(buffer, width));
+    const outlines = made
+      .filter((shape) => shape.width > 0)
+      .map((shape) => svg("rect", { class: "selected", ...shape }));
     marks.replaceChildren(...clock.band(model.selected, width, HEIGHT), ...outlines);
   }
 
@@ -64,25 +77,45 @@ function arenaView(model, card, clock) {
   function explain() {
     const stale = describeDims(model.dims) !== describeDims(model.startDims);
     const at = model.startDims.size ? ` at ${describeDims(model.startDims)}` : "";
-    const bound = arena.bytes === arena.lowerBound ? "which is optimal" : `against a lower bound of ${formatBytes(arena.lowerBound)}`;
+    const bound =
+      arena.bytes === arena.lowerBound
+        ? "which is optimal"
+        : `against a lower bound of ${formatBytes(arena.lowerBound)}`;
     note.replaceChildren(`${formatBytes(arena.bytes)}${at}, ${bound}. `);
-    if (arena.unplaced) note.append(html("span", { class: "warning" }, `It leaves out ${withCommas(arena.unplaced)} of unknown size. `));
-    if (stale) note.append(html("span", { class: "warning" }, "For other sizes, run again with --dim."));
+    if (arena.unplaced)
+      note.append(
+        html(
+          "span",
+          { class: "warning" },
+          `It leaves out ${withCommas(arena.unplaced)} of unknown size. `,
+        ),
+      );
+    if (stale)
+      note.append(html("span", { class: "warning" }, "For other sizes, run again with --dim."));
     area.classList.toggle("stale", stale);
   }
 
   function bufferAt(event) {
     const [step, height] = [clock.stepAt(event), event.clientY - area.getBoundingClientRect().top];
-    const covers = (buffer) => y(arena.offset[buffer] + arena.size[buffer]) <= height && height <= y(arena.offset[buffer]);
-    return buffers.find((buffer) => lower[buffer] <= step && step < upper[buffer] && covers(buffer));
+    const covers = (buffer) =>
+      y(arena.offset[buffer] + arena.size[buffer]) <= height && height <= y(arena.offset[buffer]);
+    return buffers.find(
+      (buffer) => lower[buffer] <= step && step < upper[buffer] && covers(buffer),
+    );
   }
 
-  area.addEventListener("click", (event) => model.select(clock.layerAt(lower[bufferAt(event)] ?? clock.stepAt(event))));
+  area.addEventListener("click", (event) =>
+    model.select(clock.layerAt(lower[bufferAt(event)] ?? clock.stepAt(event))),
+  );
   addTooltip(area, (event) => {
     const buffer = bufferAt(event);
     if (buffer === undefined) return null;
     const steps = `steps ${withCommas(lower[buffer])} to ${withCommas(upper[buffer] - 1)}`;
-    return [name[buffer], `${formatBytes(arena.size[buffer])} at offset ${withCommas(arena.offset[buffer])}`, steps];
+    return [
+      name[buffer],
+      `${formatBytes(arena.size[buffer])} at offset ${withCommas(arena.offset[buffer])}`,
+      steps,
+    ];
   });
   clock.addEventListener("change", draw);
   model.on("figures", explain);

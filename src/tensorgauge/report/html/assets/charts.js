@@ -1,6 +1,14 @@
 // What the charts share: tooltips, legends, axes and redrawing.
 
-const FAMILIES = ["matrix", "convolution", "attention", "elementwise", "reduction", "movement", "other"];
+const FAMILIES = [
+  "matrix",
+  "convolution",
+  "attention",
+  "elementwise",
+  "reduction",
+  "movement",
+  "other",
+];
 
 const tooltip = html("div", { id: "tooltip", role: "tooltip", hidden: "" });
 document.body.append(tooltip);
@@ -27,7 +35,10 @@ function itemLines(model, item) {
   if (item < 0) return null;
   const { tree } = model;
   const heading = tree.isLayer(item)
-    ? [model.name(item), `${model.operator(item)} → ${model.tensors(item, "outputs")[0] ?? "nothing"}`]
+    ? [
+        model.name(item),
+        `${model.operator(item)} → ${model.tensors(item, "outputs")[0] ?? "nothing"}`,
+      ]
     : [tree.labels[item], `${withCommas(tree.sizes[item])} layers`];
   const metrics = [...new Set([model.metric, "flops", "weights"])];
   const figure = (metric) =>
@@ -36,7 +47,8 @@ function itemLines(model, item) {
 }
 
 const swatch = (colour, ...label) => html("span", { class: `key ${colour}` }, html("i"), ...label);
-const button = (label, onclick, attributes) => html("button", { type: "button", onclick, ...attributes }, label);
+const button = (label, onclick, attributes) =>
+  html("button", { type: "button", onclick, ...attributes }, label);
 
 /** Calls `draw` now, and again whenever the width of `element` changes. */
 function drawOnResize(element, draw) {
@@ -52,7 +64,8 @@ function drawOnResize(element, draw) {
 /** `actions` maps the name of a key to what it does while the focus is inside `element`. */
 function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {
-    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey)
+      return;
     event.preventDefault();
     actions[event.key]();
   });
@@ -64,13 +77,18 @@ function arrowKeys(move) {
   return { ArrowLeft: back, ArrowUp: back, ArrowRight: forth, ArrowDown: forth };
 }
 
-const neighbour = (items, item, step) => items[clamp(items.indexOf(item) + step, 0, items.length - 1)];
+const neighbour = (items, item, step) =>
+  items[clamp(items.indexOf(item) + step, 0, items.length - 1)];
 
 /** Grid lines and labels for 0 to `top` bytes, with `y` placing a size. */
 function byteAxis(top, y, left, right) {
   const step = 2 ** Math.max(Math.ceil(Math.log2(top / 5)), 0);
   return indices(Number.isFinite(top) ? Math.floor(top / step) + 1 : 0).flatMap((i) => [
     svg("line", { class: "grid", x1: left, x2: right, y1: y(i * step), y2: y(i * step) }),
-    svg("text", { class: "tick end", x: left - 6, y: y(i * step) + 4 }, withoutZeros(formatBytes(i * step))),
+    svg(
+      "text",
+      { class: "tick end", x: left - 6, y: y(i * step) + 4 },
+      withoutZeros(formatBytes(i * step)),
+    ),
   ]);
 }

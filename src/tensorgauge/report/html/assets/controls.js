@@ -5,11 +5,21 @@ const DIMENSIONS_IN_SIGHT = 6;
 function controlsView(model, bar) {
   const message = html("span", { id: "message", role: "status" });
   const field = (label, input) => html("label", {}, html("span", { title: label }, label), input);
-  const inputs = new Map(DATA.dimensions.map((dimension) => [dimension, dimensionInput(dimension)]));
+  const inputs = new Map(
+    DATA.dimensions.map((dimension) => [dimension, dimensionInput(dimension)]),
+  );
 
   function dimensionInput({ name, lo, hi }) {
     const value = model.dims.get(name);
-    return html("input", { type: "number", name, value, min: lo, max: hi, placeholder: "any", oninput: applyDims });
+    return html("input", {
+      type: "number",
+      name,
+      value,
+      min: lo,
+      max: hi,
+      placeholder: "any",
+      oninput: applyDims,
+    });
   }
 
   function sizeIn(input, { name, lo, hi }) {
@@ -23,17 +33,23 @@ function controlsView(model, bar) {
   function applyDims() {
     try {
       const given = [...inputs].filter(([, input]) => input.value || input.validity.badInput);
-      model.setDims(new Map(given.map(([dimension, input]) => [dimension.name, sizeIn(input, dimension)])));
+      model.setDims(
+        new Map(given.map(([dimension, input]) => [dimension.name, sizeIn(input, dimension)])),
+      );
       showHint();
     } catch (error) {
       if (!(error instanceof SizeError)) throw error;
-      showError(`Not applied: ${error.message}. The figures are for ${describeDims(model.dims) || "any size"}.`);
+      showError(
+        `Not applied: ${error.message}. The figures are for ${describeDims(model.dims) || "any size"}.`,
+      );
     }
   }
 
   function showHint() {
     message.className = "quiet";
-    message.textContent = model.startDims.size ? "The model leaves these sizes open. Every figure follows them." : "";
+    message.textContent = model.startDims.size
+      ? "The model leaves these sizes open. Every figure follows them."
+      : "";
   }
 
   function showError(text) {
@@ -51,7 +67,8 @@ function controlsView(model, bar) {
   capacity.addEventListener("input", () => {
     const bytes = parseAmount(capacity.value);
     model.setDevice(model.device, bytes);
-    if (bytes === null && capacity.value) showError("Memory must be a size such as 512MiB or 24GB.");
+    if (bytes === null && capacity.value)
+      showError("Memory must be a size such as 512MiB or 24GB.");
     else showHint();
   });
 
@@ -66,7 +83,9 @@ function controlsView(model, bar) {
 
   const fields = [...inputs].map(([{ name }, input]) => field(name, input));
   const others = fields.splice(DIMENSIONS_IN_SIGHT);
-  const more = others.length > 0 && html("details", {}, html("summary", {}, `${others.length} more`), html("div", {}, others));
+  const more =
+    others.length > 0 &&
+    html("details", {}, html("summary", {}, `${others.length} more`), html("div", {}, others));
   fill(bar, {}, fields, more, message, field("Device", device), field("Memory", capacity));
   showHint();
 }

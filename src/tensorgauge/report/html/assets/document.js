@@ -3,7 +3,8 @@
 const SAMPLED_ROWS = 500; // for the widths of columns
 
 function cellText(cell) {
-  if (typeof cell !== "number") return String(cell ?? "");
+  if (typeof cell !== "number")
+    return /^\d{16,}$/.test(cell) ? withCommas(cell) : String(cell ?? "");
   return Number.isInteger(cell) ? withCommas(cell) : String(Number(cell.toPrecision(6)));
 }
 

@@ -22,11 +22,19 @@ function graphView(model, card) {
   const picture = svg("svg");
   const area = html(
     "div",
-    { class: "canvas", tabindex: 0, role: "application", "aria-label": "Graph. Arrow keys move, Enter opens or closes a scope; + and - zoom." },
+    {
+      class: "canvas",
+      tabindex: 0,
+      role: "application",
+      "aria-label": "Graph. Arrow keys move, Enter opens or closes a scope; + and - zoom.",
+    },
     picture,
   );
   const note = html("p", { class: "quiet" });
-  const zoomButtons = [button("−", () => zoom(0.8), { "aria-label": "Zoom out" }), button("+", () => zoom(1.25), { "aria-label": "Zoom in" })];
+  const zoomButtons = [
+    button("−", () => zoom(0.8), { "aria-label": "Zoom out" }),
+    button("+", () => zoom(1.25), { "aria-label": "Zoom in" }),
+  ];
   addToolbar(card, button("Reset", reset), html("div", { class: "segments" }, zoomButtons));
   card.append(area, note);
 
@@ -42,26 +50,51 @@ function graphView(model, card) {
 
   function fitted(text, width) {
     const room = Math.floor(width / 6.6);
-    return text.length > room ? `${text.slice(0, room >> 2)}…${text.slice((room >> 2) + 1 - room)}` : text;
+    return text.length > room
+      ? `${text.slice(0, room >> 2)}…${text.slice((room >> 2) + 1 - room)}`
+      : text;
   }
 
   function contents({ boxes, routes, top }) {
-    const edges = routes.map(({ d, reversed }) => svg("path", { class: reversed ? "edge reversed" : "edge", d }));
+    const edges = routes.map(({ d, reversed }) =>
+      svg("path", { class: reversed ? "edge reversed" : "edge", d }),
+    );
     return svg("g", { transform: `translate(${PADDING},${top})` }, edges, boxes.map(drawBox));
   }
 
   function drawBox(box) {
     const { item, x, y, w, h } = box;
     const kind = box.boxes ? "open" : tree.isLayer(item) ? `layer ${model.family(item)}` : "folded";
-    const element = svg("g", { class: `box ${kind}`, transform: `translate(${x - w / 2},${y})`, "data-item": item });
+    const element = svg("g", {
+      class: `box ${kind}`,
+      transform: `translate(${x - w / 2},${y})`,
+      "data-item": item,
+    });
     drawn.set(item, element);
     const sign = tree.isLayer(item) ? "" : box.boxes ? "▾ " : "▸ ";
-    const label = svg("text", { x: 9, y: 16 }, sign + fitted(tree.labels[item], w - 14 - 6 * sign.length));
+    const label = svg(
+      "text",
+      { x: 9, y: 16 },
+      sign + fitted(tree.labels[item], w - 14 - 6 * sign.length),
+    );
     const frame = svg("rect", { width: w, height: h, rx: 6 });
     if (box.boxes) return fill(element, {}, frame, label, contents(box));
-    const detail = tree.isLayer(item) ? fitted(model.operator(item), w - 45) : `${withCommas(tree.sizes[item])} layers`;
     const figure = svg("text", { class: "tick end figure", x: w - 7, y: 30 });
-    return fill(element, {}, frame, label, svg("text", { class: "tick", x: 9, y: 30 }, detail), figure);
+    return fill(
+      element,
+      {},
+      frame,
+      label,
+      svg("text", { class: "tick detail", x: 9, y: 30 }),
+      figure,
+    );
+  }
+
+  function detail(item) {
+    if (!tree.isLayer(item)) return `${withCommas(tree.sizes[item])} layers`;
+    const [output = ""] = model.tensors(item, "outputs");
+    const named = tree.labels[item].includes(model.operator(item));
+    return named ? output.replace(/.*\[|\]/g, "").replaceAll(", ", "×") : model.operator(item);
   }
 
   /** Shades the boxes by the chosen metric. */
@@ -72,7 +105,12 @@ function graphView(model, card) {
       const share = model.share(item);
       element.style.setProperty("--heat", `${Math.round((45 * share) / hottest)}%`);
       element.classList.toggle("inexact", model.sums().inexact[item] > 0);
-      element.querySelector(".figure").textContent = share >= 0.0005 ? formatShare(share) : "";
+      const figure = share >= 0.0005 ? formatShare(share) : "";
+      element.querySelector(".figure").textContent = figure;
+      element.querySelector(".detail").textContent = fitted(
+        detail(item),
+        BOX.w - 7 * figure.length,
+      );
     }
     note.textContent = `Shaded by share of ${METRICS[model.metric].title}. Click a scope to open or close it.`;
   }
@@ -89,7 +127,8 @@ function graphView(model, card) {
   }
 
   const currentScale = () => scale ?? clamp(area.clientWidth / size.w, 0.7, 1);
-  const resize = () => fill(picture, { width: size.w * currentScale(), height: size.h * currentScale() });
+  const resize = () =>
+    fill(picture, { width: size.w * currentScale(), height: size.h * currentScale() });
 
   function zoom(factor) {
     const middle = (area.scrollTop + area.clientHeight / 2) / area.scrollHeight;
@@ -106,7 +145,10 @@ function graphView(model, card) {
   const shownAs = (item) => drawn.get(tree.path(item).findLast((outer) => drawn.has(outer)));
 
   function highlight() {
-    for (const [mark, item] of [["selected", model.selected], ["cursor", cursor]]) {
+    for (const [mark, item] of [
+      ["selected", model.selected],
+      ["cursor", cursor],
+    ]) {
       picture.querySelector(`.${mark}`)?.classList.remove(mark);
       shownAs(item)?.classList.add(mark);
     }
@@ -117,8 +159,10 @@ function graphView(model, card) {
     const box = shownAs(item)?.querySelector("text").getBoundingClientRect();
     const view = area.getBoundingClientRect();
     if (!box) return;
-    if (box.top < view.top + 10 || box.bottom > view.bottom - 40) area.scrollTop += box.top - view.top - view.height / 2;
-    if (box.left < view.left || box.right > view.right - 20) area.scrollLeft += box.left + BOX.w / 2 - view.left - view.width / 2;
+    if (box.top < view.top + 10 || box.bottom > view.bottom - 40)
+      area.scrollTop += box.top - view.top - view.height / 2;
+    if (box.left < view.left || box.right > view.right - 20)
+      area.scrollLeft += box.left + BOX.w / 2 - view.left - view.width / 2;
   }
 
   /** Opens every group down to `group`. Past the cap, all others close. */
@@ -160,8 +204,15 @@ function graphView(model, card) {
   }
 
   area.addEventListener("click", (event) => activate(itemAt(event)));
-  onKeys(area, { ...arrowKeys(move), Enter: () => activate(cursor), "+": () => zoom(1.25), "-": () => zoom(0.8) });
-  addTooltip(area, (event) => !opened.has(itemAt(event)) ? itemLines(model, itemAt(event)) : null);
+  onKeys(area, {
+    ...arrowKeys(move),
+    Enter: () => activate(cursor),
+    "+": () => zoom(1.25),
+    "-": () => zoom(0.8),
+  });
+  addTooltip(area, (event) =>
+    !opened.has(itemAt(event)) ? itemLines(model, itemAt(event)) : null,
+  );
   model.on("selection", follow);
   model.on("figures metric", paint);
   draw();

@@ -9,8 +9,14 @@ const ROW_GAP = 20;
  */
 function layOut(boxes, links) {
   // A link to an earlier box, as a backward pass makes between scopes, is laid out reversed.
-  const edges = links.map(([from, to]) => ({ from: Math.min(from, to), to: Math.max(from, to), reversed: from > to }));
-  const nodes = boxes.map((box) => Object.assign(box, { x: 0, row: 0, above: new Set(), below: new Set() }));
+  const edges = links.map(([from, to]) => ({
+    from: Math.min(from, to),
+    to: Math.max(from, to),
+    reversed: from > to,
+  }));
+  const nodes = boxes.map((box) =>
+    Object.assign(box, { x: 0, row: 0, above: new Set(), below: new Set() }),
+  );
   assignRows(nodes, edges);
   const rows = [];
   for (const node of nodes) (rows[node.row] ??= []).push(node);
@@ -44,7 +50,9 @@ function assignRows(nodes, edges) {
   // A box with no inputs belongs just above its first reader.
   const fed = new Set(edges.map(({ to }) => to));
   for (const i of linked) {
-    if (!fed.has(i)) nodes[i].row = Math.min(...edges.filter(({ from }) => from === i).map(({ to }) => nodes[to].row)) - 1;
+    if (!fed.has(i))
+      nodes[i].row =
+        Math.min(...edges.filter(({ from }) => from === i).map(({ to }) => nodes[to].row)) - 1;
   }
 }
 
@@ -54,7 +62,14 @@ function addLanes(nodes, edges, rows) {
   return edges.map(({ from, to }) => {
     const [lane, length] = [lanes[from], nodes[to].row - nodes[from].row];
     while (lane.length < length) {
-      const place = { w: 0, h: 0, x: 0, row: nodes[from].row + lane.length, above: new Set(), below: new Set() };
+      const place = {
+        w: 0,
+        h: 0,
+        x: 0,
+        row: nodes[from].row + lane.length,
+        above: new Set(),
+        below: new Set(),
+      };
       (rows[place.row] ??= []).push(place);
       lane.push(place);
     }
@@ -75,7 +90,9 @@ function arrange(rows) {
         // Boxes pull harder than lanes, which keeps the main path straight.
         const pulls = [...node[side]].map((other) => [other.x, other.w || !node.w ? 1 : 0.01]);
         const strength = pulls.reduce((sum, [, pull]) => sum + pull, 0);
-        node.wanted = strength ? pulls.reduce((sum, [x, pull]) => sum + x * pull, 0) / strength : node.x;
+        node.wanted = strength
+          ? pulls.reduce((sum, [x, pull]) => sum + x * pull, 0) / strength
+          : node.x;
       }
       spread(row.sort((a, b) => a.wanted - b.wanted));
     }

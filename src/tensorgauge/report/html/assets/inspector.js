@@ -2,7 +2,8 @@
 
 function inspectorView(model, bar) {
   const fact = (label, text) => html("div", {}, html("dt", {}, label), html("dd", {}, text));
-  const listed = (types) => types.slice(0, 5).join(", ") + (types[5] ? ` and ${types.length - 5} more` : "");
+  const listed = (types) =>
+    types.slice(0, 5).join(", ") + (types[5] ? ` and ${types.length - 5} more` : "");
 
   function draw() {
     const layer = model.selected;
@@ -14,14 +15,21 @@ function inspectorView(model, bar) {
     const [bound, measured] = [model.bound(layer), model.measured(layer)];
     if (bound?.ms) figures.push(fact(`Bound (${bound.limit})`, formatMs(bound.ms)));
     if (measured !== null) figures.push(fact("Measured", formatMs(measured)));
-    const [inputs, outputs] = ["inputs", "outputs"].map((side) => listed(model.tensors(layer, side)));
+    const [inputs, outputs] = ["inputs", "outputs"].map((side) =>
+      listed(model.tensors(layer, side)),
+    );
     const scope = model.name(layer).includes(model.scope(layer)) ? "" : ` in ${model.scope(layer)}`;
     bar.replaceChildren(
       html(
         "div",
         { class: "about" },
         html("p", {}, html("b", {}, model.name(layer)), scope),
-        html("p", { class: "quiet" }, swatch(model.family(layer), model.operator(layer)), ` ${inputs} → ${outputs}`),
+        html(
+          "p",
+          { class: "quiet" },
+          swatch(model.family(layer), model.operator(layer)),
+          ` ${inputs} → ${outputs}`,
+        ),
       ),
       html("dl", {}, figures),
       button("✕", () => model.select(-1), { "aria-label": "Clear the selection" }),

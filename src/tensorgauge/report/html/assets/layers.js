@@ -1,7 +1,14 @@
 // The table of layers.
 
 function layersView(model, card) {
-  const textColumn = (title, width, text, rest) => ({ title, kind: "text", width, text, key: text, ...rest });
+  const textColumn = (title, width, text, rest) => ({
+    title,
+    kind: "text",
+    width,
+    text,
+    key: text,
+    ...rest,
+  });
 
   function figureColumn(metric) {
     const { title, format } = METRICS[metric];
@@ -14,12 +21,21 @@ function layersView(model, card) {
       text,
       key: (layer) => model.amount(layer, metric),
       hint: (layer) => describe(range(layer), withCommas),
-      cell: (layer) => (isExact(range(layer)) ? text(layer) : html("span", { class: "warning" }, text(layer).replace("at least", "≥"))),
+      cell: (layer) =>
+        isExact(range(layer))
+          ? text(layer)
+          : html("span", { class: "warning" }, text(layer).replace("at least", "≥")),
     };
   }
 
   function timeColumn(title, key) {
-    return { title, kind: "number", width: 9, key, text: (layer) => (key(layer) ? formatMs(key(layer)) : "") };
+    return {
+      title,
+      kind: "number",
+      width: 9,
+      key,
+      text: (layer) => (key(layer) ? formatMs(key(layer)) : ""),
+    };
   }
 
   const share = {
@@ -35,11 +51,19 @@ function layersView(model, card) {
     cell: (layer) => html("bdi", {}, model.name(layer)),
     hint: (layer) => `${model.name(layer)}\n${model.scope(layer)}`.trim(),
   });
-  const order = { title: "#", kind: "number order", width: String(model.count).length + 1, text: String, key: Number };
+  const order = {
+    title: "#",
+    kind: "number order",
+    width: String(model.count).length + 1,
+    text: String,
+    key: Number,
+  };
   const columns = [
     order,
     name,
-    textColumn("Operator", 14, model.operator, { cell: (layer) => swatch(model.family(layer), model.operator(layer)) }),
+    textColumn("Operator", 14, model.operator, {
+      cell: (layer) => swatch(model.family(layer), model.operator(layer)),
+    }),
     textColumn("Output", 24, (layer) => model.tensors(layer, "outputs").join("; ")),
     ...["macs", "flops", "weights", "traffic"].map(figureColumn),
     timeColumn("Bound", (layer) => model.bound(layer)?.ms),

@@ -11,7 +11,10 @@ class Clock extends EventTarget {
 
   /** The last layer that begins at or before `step`. */
   layerAt(step) {
-    return Math.max(this.layerSteps.findLastIndex((start) => start <= step), this.layerSteps.length ? 0 : -1);
+    return Math.max(
+      this.layerSteps.findLastIndex((start) => start <= step),
+      this.layerSteps.length ? 0 : -1,
+    );
   }
 
   x(step, width) {
@@ -34,7 +37,9 @@ class Clock extends EventTarget {
   band(layer, width, height) {
     if (layer < 0) return [];
     const [from, to] = [0, 1].map((end) => this.x(this.layerSteps[layer] + end, width));
-    return [svg("rect", { class: "selected band", x: from, y: 0, width: Math.max(to - from, 1), height })];
+    return [
+      svg("rect", { class: "selected band", x: from, y: 0, width: Math.max(to - from, 1), height }),
+    ];
   }
 }
 
@@ -42,7 +47,9 @@ function memoryView(model, card, liveCard) {
   const { memory } = DATA;
   if (!memory) {
     liveCard.hidden = true;
-    return card.append(html("p", { class: "quiet" }, "The source does not say when its tensors are live."));
+    return card.append(
+      html("p", { class: "quiet" }, "The source does not say when its tensors are live."),
+    );
   }
   const HEIGHT = 150;
   const [TOP, BOTTOM] = [16, HEIGHT - 18];
@@ -62,10 +69,18 @@ function memoryView(model, card, liveCard) {
   addToolbar(
     card,
     html("span", { class: "quiet" }, `Graph order, ${memory.policy}`),
-    html("div", { class: "segments" }, button("−", () => zoom(4), { "aria-label": "Zoom out" }), button("+", () => zoom(1 / 4), { "aria-label": "Zoom in" })),
+    html(
+      "div",
+      { class: "segments" },
+      button("−", () => zoom(4), { "aria-label": "Zoom out" }),
+      button("+", () => zoom(1 / 4), { "aria-label": "Zoom in" }),
+    ),
   );
   card.append(area);
-  const [liveTitle, list] = [liveCard.querySelector("h2"), html("div", { class: "list", tabindex: 0 })];
+  const [liveTitle, list] = [
+    liveCard.querySelector("h2"),
+    html("div", { class: "list", tabindex: 0 }),
+  ];
   const toPeak = button("Show the peak", () => model.select(clock.layerAt(peak)));
   const where = html("p", { class: "quiet where" });
   addToolbar(liveCard, where, toPeak);
@@ -103,7 +118,11 @@ function memoryView(model, card, liveCard) {
     const x = clock.x(peak + 0.5, width);
     const peakMark = [
       svg("circle", { class: "peak", cx: x, cy: y(live[peak]), r: 3.5 }),
-      svg("text", { class: `tick strong ${x > width / 2 ? "end" : ""}`, x, y: 9 }, `${exact ? "peak" : "largest known"} ${formatBytes(live[peak])}`),
+      svg(
+        "text",
+        { class: `tick strong ${x > width / 2 ? "end" : ""}`, x, y: 9 },
+        `${exact ? "peak" : "largest known"} ${formatBytes(live[peak])}`,
+      ),
     ];
     area.replaceChildren(
       svg(
@@ -112,8 +131,16 @@ function memoryView(model, card, liveCard) {
         byteAxis(top, y, Clock.LEFT, width),
         svg("path", { class: "area", d: outline(width, y) }),
         x >= Clock.LEFT && x <= width && peakMark,
-        svg("text", { class: "tick", x: Clock.LEFT, y: HEIGHT - 3 }, `step ${withCommas(clock.first)}`),
-        svg("text", { class: "tick end", x: width, y: HEIGHT - 3 }, withCommas(clock.first + clock.span)),
+        svg(
+          "text",
+          { class: "tick", x: Clock.LEFT, y: HEIGHT - 3 },
+          `step ${withCommas(clock.first)}`,
+        ),
+        svg(
+          "text",
+          { class: "tick end", x: width, y: HEIGHT - 3 },
+          withCommas(clock.first + clock.span),
+        ),
         marks,
       ),
     );
@@ -124,18 +151,25 @@ function memoryView(model, card, liveCard) {
     const MOST_LISTED = 50;
     const step = currentStep();
     const size = (buffer) => model.floors[memory.size[buffer]];
-    const found = buffers.filter((b) => memory.lower[b] <= step && step < memory.upper[b]).sort((a, b) => size(b) - size(a));
+    const found = buffers
+      .filter((b) => memory.lower[b] <= step && step < memory.upper[b])
+      .sort((a, b) => size(b) - size(a));
     const row = (buffer) =>
       html(
         "button",
-        { type: "button", title: memory.name[buffer], onclick: () => model.select(clock.layerAt(memory.lower[buffer])) },
+        {
+          type: "button",
+          title: memory.name[buffer],
+          onclick: () => model.select(clock.layerAt(memory.lower[buffer])),
+        },
         html("span", {}, html("bdi", {}, memory.name[buffer])),
         html("b", {}, describe(model.quantities[memory.size[buffer]], formatBytes)),
         html("i", { style: `width:${(100 * size(buffer)) / Math.max(Number(live[step]), 1)}%` }),
       );
     const hadFocus = list.contains(document.activeElement);
     list.replaceChildren(...found.slice(0, MOST_LISTED).map(row));
-    if (found.length > MOST_LISTED) list.append(html("p", { class: "quiet" }, `${withCommas(found.length - MOST_LISTED)} more`));
+    if (found.length > MOST_LISTED)
+      list.append(html("p", { class: "quiet" }, `${withCommas(found.length - MOST_LISTED)} more`));
     if (hadFocus) list.focus();
     const allExact = found.every((buffer) => isExact(model.quantities[memory.size[buffer]]));
     const place = step === peak && exact ? "Live at the peak" : `Live at step ${withCommas(step)}`;
@@ -144,7 +178,9 @@ function memoryView(model, card, liveCard) {
   }
 
   function move(step) {
-    model.select(model.selected < 0 ? clock.layerAt(peak) : clamp(model.selected + step, 0, model.count - 1));
+    model.select(
+      model.selected < 0 ? clock.layerAt(peak) : clamp(model.selected + step, 0, model.count - 1),
+    );
   }
 
   area.addEventListener("click", (event) => model.select(clock.layerAt(clock.stepAt(event))));
@@ -152,7 +188,10 @@ function memoryView(model, card, liveCard) {
   onKeys(area, keys);
   addTooltip(area, (event) => {
     const step = clock.stepAt(event);
-    return [model.name(clock.layerAt(step)), `step ${withCommas(step)}: ${exact ? "" : "at least "}${formatBytes(live[step])} live`];
+    return [
+      model.name(clock.layerAt(step)),
+      `step ${withCommas(step)}: ${exact ? "" : "at least "}${formatBytes(live[step])} live`,
+    ];
   });
   clock.addEventListener("change", draw);
   model.on("figures", () => [measure, draw, listTensors].forEach((task) => task()));

@@ -47,29 +47,49 @@ function rooflineView(model, card) {
     const place = (value) => from + ((to - from) * (Math.log10(value) - lo)) / (hi - lo);
     const stride = Math.ceil((hi - lo) / 7);
     const powers = indices(Math.floor(hi) - Math.ceil(lo) + 1).map((i) => Math.ceil(lo) + i);
-    const ticks = powers.filter((power) => power % stride === 0).map((power) => Number(`1e${power}`));
+    const ticks = powers
+      .filter((power) => power % stride === 0)
+      .map((power) => Number(`1e${power}`));
     return Object.assign(place, { ticks, lowest: 10 ** lo, highest: 10 ** hi });
   }
 
   function plot() {
-    const { bandwidth } = model.device;
+    const { bandwidth, cacheBandwidth } = model.device;
     const [width, height] = [area.clientWidth, area.clientHeight];
     const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
-    const peaks = new Map(points.filter(({ peak }) => peak?.rate).map(({ peak }) => [peak.name, peak.rate]));
+    const peaks = new Map(
+      points.filter(({ peak }) => peak?.rate).map(({ peak }) => [peak.name, peak.rate]),
+    );
     const ridges = [...peaks.values()].map((rate) => rate / bandwidth);
-    const x = logScale([...points.map((p) => p.intensity), ...ridges.map((r) => 3 * r), ...ridges], MARGIN.left, right);
+    const x = logScale(
+      [...points.map((p) => p.intensity), ...ridges.map((r) => 3 * r), ...ridges],
+      MARGIN.left,
+      right,
+    );
     const y = logScale([...points.map((p) => p.rate), ...peaks.values()], bottom, MARGIN.top);
     const tick = (value) => (value < 1 ? String(value) : withoutZeros(formatCount(value)));
 
-    const start = Math.max(x.lowest, y.lowest / bandwidth);
-    const end = ridges.length ? most(ridges) : Math.min(x.highest, y.highest / bandwidth);
-    const slope = `M${x(start)},${y(start * bandwidth)}L${x(end)},${y(end * bandwidth)}`;
-    const namesOf = (rate) => [...peaks.keys()].filter((name) => peaks.get(name) === rate).join(", ");
-    const roofs = [...new Set(peaks.values())].sort((a, b) => b - a).flatMap((rate, i) => [
-      svg("path", { class: "roof guide", d: `M${MARGIN.left},${y(rate)}H${x(rate / bandwidth)}` }),
-      svg("path", { class: "roof", d: `M${x(rate / bandwidth)},${y(rate)}H${right}` }),
-      svg("text", { class: "tick", x: MARGIN.left + 4, y: y(rate) + (i ? 13 : -5) }, `${namesOf(rate)} ${tick(rate)}`),
-    ]);
+    const slope = (rate) => {
+      const start = Math.max(x.lowest, y.lowest / rate);
+      const end = Math.min(x.highest, (peaks.size ? most([...peaks.values()]) : y.highest) / rate);
+      return start < end ? `M${x(start)},${y(start * rate)}L${x(end)},${y(end * rate)}` : "";
+    };
+    const namesOf = (rate) =>
+      [...peaks.keys()].filter((name) => peaks.get(name) === rate).join(", ");
+    const roofs = [...new Set(peaks.values())]
+      .sort((a, b) => b - a)
+      .flatMap((rate, i) => [
+        svg("path", {
+          class: "roof guide",
+          d: `M${MARGIN.left},${y(rate)}H${x(rate / bandwidth)}`,
+        }),
+        svg("path", { class: "roof", d: `M${x(rate / bandwidth)},${y(rate)}H${right}` }),
+        svg(
+          "text",
+          { class: "tick", x: MARGIN.left + 4, y: y(rate) + (i ? 13 : -5) },
+          `${namesOf(rate)} ${tick(rate)}`,
+        ),
+      ]);
     const dots = points.map(({ layer, intensity, rate, ms, measured }) =>
       svg("circle", {
         class: `point ${model.family(layer)}${isMeasured && !measured ? " hollow" : ""}`,
@@ -81,7 +101,9 @@ function rooflineView(model, card) {
     );
     ringOf = (layer) => {
       const point = layer >= 0 && pointOf(layer);
-      return point ? [svg("circle", { class: "selected", cx: x(point.intensity), cy: y(point.rate), r: 8 })] : [];
+      return point
+        ? [svg("circle", { class: "selected", cx: x(point.intensity), cy: y(point.rate), r: 8 })]
+        : [];
     };
     return svg(
       "svg",
@@ -94,9 +116,18 @@ function rooflineView(model, card) {
         svg("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(value), y2: y(value) }),
         svg("text", { class: "tick end", x: MARGIN.left - 6, y: y(value) + 4 }, tick(value)),
       ]),
-      svg("text", { class: "tick", x: 0, y: 10 }, isMeasured ? "FLOP/s, measured" : "FLOP/s, at most"),
-      svg("text", { class: "tick end", x: right, y: height - 6 }, `FLOPs per byte, at ${tick(bandwidth)}B/s`),
-      svg("path", { class: "roof", d: slope }),
+      svg(
+        "text",
+        { class: "tick", x: 0, y: 10 },
+        isMeasured ? "FLOP/s, measured" : "FLOP/s, at most",
+      ),
+      svg(
+        "text",
+        { class: "tick end", x: right, y: height - 6 },
+        `FLOPs per byte, at ${tick(bandwidth)}B/s`,
+      ),
+      svg("path", { class: "roof", d: slope(bandwidth) }),
+      cacheBandwidth && svg("path", { class: "roof guide", d: slope(cacheBandwidth) }),
       roofs,
       dots,
       ring,
@@ -105,10 +136,13 @@ function rooflineView(model, card) {
 
   function showLimits() {
     const byLimit = { compute: 0, memory: 0, unknown: 0, none: 0 };
-    for (let layer = 0; layer < model.count; layer++) byLimit[model.bound(layer).limit] += model.bound(layer).ms;
+    for (let layer = 0; layer < model.count; layer++)
+      byLimit[model.bound(layer).limit] += model.bound(layer).ms;
     const { all } = model.sums("time");
     const limits = Object.entries(byLimit).filter(([, ms]) => ms);
-    legend.append(limits.map(([limit, ms]) => `${limit} ${Math.round((100 * ms) / all)}%`).join(" · "));
+    legend.append(
+      limits.map(([limit, ms]) => `${limit} ${Math.round((100 * ms) / all)}%`).join(" · "),
+    );
   }
 
   function invitation() {
@@ -116,8 +150,15 @@ function rooflineView(model, card) {
       byId("device").focus();
       byId("device").showPicker?.();
     });
-    const words = "A device gives each layer a lower bound on time, and says whether compute or memory sets it.";
-    return html("div", { class: "empty" }, html("p", {}, words), choose, html("p", {}, "Or add --device NAME."));
+    const words =
+      "A device gives each layer a lower bound on time, and says whether compute or memory sets it.";
+    return html(
+      "div",
+      { class: "empty" },
+      html("p", {}, words),
+      choose,
+      html("p", {}, "Or add --device NAME."),
+    );
   }
 
   function draw() {
@@ -128,13 +169,22 @@ function rooflineView(model, card) {
     if (!model.device) return area.replaceChildren(invitation());
     const all = model.device.bandwidth ? gatherPoints() : [];
     points = all.slice(0, MOST_POINTS);
-    area.replaceChildren(points.length ? plot() : html("p", { class: "empty" }, "No layer has a known rate to plot."));
+    area.replaceChildren(
+      points.length ? plot() : html("p", { class: "empty" }, "No layer has a known rate to plot."),
+    );
     showLimits();
     const missing = new Set(model.bounds.flatMap((bound) => bound.missing));
     note.append(
-      isMeasured ? "Hollow points are bounds. " : "Area shows time. These are bounds, not predictions. ",
+      isMeasured
+        ? "Hollow points are bounds. "
+        : "Area shows time. These are bounds, not predictions. ",
+      model.device.cacheBandwidth ? "The dotted slope is the cache. " : "",
       all.length > points.length ? `The ${MOST_POINTS} slowest points are drawn. ` : "",
-      html("span", { class: "warning" }, missing.size ? `The device states no ${[...missing].join(", ")}.` : ""),
+      html(
+        "span",
+        { class: "warning" },
+        missing.size ? `The device states no ${[...missing].join(", ")}.` : "",
+      ),
     );
     highlight();
   }
@@ -142,16 +192,31 @@ function rooflineView(model, card) {
   const highlight = () => ring.replaceChildren(...ringOf(model.selected));
 
   area.addEventListener("click", (event) => itemAt(event) >= 0 && model.select(itemAt(event)));
-  onKeys(area, arrowKeys((step) => points.length && model.select(neighbour(points.map((p) => p.layer), model.selected, step))));
+  onKeys(
+    area,
+    arrowKeys(
+      (step) =>
+        points.length &&
+        model.select(
+          neighbour(
+            points.map((p) => p.layer),
+            model.selected,
+            step,
+          ),
+        ),
+    ),
+  );
   addTooltip(area, (event) => {
     const point = points.find(({ layer }) => layer === itemAt(event));
-    return point && [
-      model.name(point.layer),
-      point.layers > 1 && `and ${withCommas(point.layers - 1)} equal layers`,
-      `${point.intensity.toPrecision(3)} FLOPs per byte, ${point.limit}-bound`,
-      `at least ${formatMs(model.bound(point.layer).ms)}`,
-      point.measured && `measured ${formatMs(point.measured)}`,
-    ];
+    return (
+      point && [
+        model.name(point.layer),
+        point.layers > 1 && `and ${withCommas(point.layers - 1)} equal layers`,
+        `${point.intensity.toPrecision(3)} FLOPs per byte, ${point.limit}-bound`,
+        `at least ${formatMs(model.bound(point.layer).ms)}`,
+        point.measured && `measured ${formatMs(point.measured)}`,
+      ]
+    );
   });
   model.on("figures", draw);
   model.on("selection", highlight);

@@ -15,13 +15,27 @@ function totalsView(model, section) {
   function total({ key, label, bytes, quantity, formula }) {
     const range = model.quantities[quantity];
     const figure = describe(range, bytes ? formatBytes : formatCount);
-    return tile(key, label, figure, describe(range, withCommas), formula, isExact(range) ? "" : "warning");
+    return tile(
+      key,
+      label,
+      figure,
+      describe(range, withCommas),
+      formula,
+      isExact(range) ? "" : "warning",
+    );
   }
 
   function timeTile() {
     const unknown = model.bounds.some((bound) => bound.limit === "unknown");
     const detail = unknown ? "some work has no rate or size" : "a bound, not a prediction";
-    return tile("bound_ms", "Time, at least", formatMs(totalBound(model)), detail, null, unknown ? "warning" : "");
+    return tile(
+      "bound_ms",
+      "Time, at least",
+      formatMs(totalBound(model)),
+      detail,
+      null,
+      unknown ? "warning" : "",
+    );
   }
 
   function draw() {

@@ -11,12 +11,17 @@ function squarify(sizes, { x, y, w, h }) {
     const worst = (sum, last) =>
       Math.max((side ** 2 * areas[start]) / sum ** 2, sum ** 2 / (side ** 2 * areas[last]));
     let [end, sum] = [start + 1, areas[start]];
-    while (end < areas.length && worst(sum + areas[end], end) <= worst(sum, end - 1)) sum += areas[end++];
+    while (end < areas.length && worst(sum + areas[end], end) <= worst(sum, end - 1))
+      sum += areas[end++];
     const depth = sum / side;
     let along = 0;
     for (const area of areas.slice(start, end)) {
       const length = area / depth;
-      boxes.push(w >= h ? { x, y: y + along, w: depth, h: length } : { x: x + along, y, w: length, h: depth });
+      boxes.push(
+        w >= h
+          ? { x, y: y + along, w: depth, h: length }
+          : { x: x + along, y, w: length, h: depth },
+      );
       along += length;
     }
     if (w >= h) [x, w] = [x + depth, w - depth];
@@ -51,15 +56,23 @@ function treemapView(model, card) {
 
   function ranked(group) {
     const { amounts } = model.sums();
-    return tree.children(group).filter((item) => amounts[item] > 0).sort((a, b) => amounts[b] - amounts[a]);
+    return tree
+      .children(group)
+      .filter((item) => amounts[item] > 0)
+      .sort((a, b) => amounts[b] - amounts[a]);
   }
 
   const heaviestLayer = (item) => (tree.isLayer(item) ? item : heaviestLayer(ranked(item)[0]));
 
   function place(group, box) {
     const items = ranked(group);
-    const boxes = squarify(items.map((item) => model.sums().amounts[item]), box);
-    items.forEach((item, i) => boxes[i].w * boxes[i].h >= 6 && drawItem(item, boxes[i], tree.labels[item]));
+    const boxes = squarify(
+      items.map((item) => model.sums().amounts[item]),
+      box,
+    );
+    items.forEach(
+      (item, i) => boxes[i].w * boxes[i].h >= 6 && drawItem(item, boxes[i], tree.labels[item]),
+    );
   }
 
   function drawItem(item, { x, y, w, h }, label) {
@@ -75,10 +88,13 @@ function treemapView(model, card) {
     drawn.set(item, element);
     area.append(element);
     if (opens) {
-      const titled = w > 70 && h > 5 * HEADER;
+      const titled = w > 56 && h > 4 * HEADER;
       if (titled) element.append(html("span", {}, label));
       if (titled && w > 110) element.append(html("small", {}, formatShare(model.share(item))));
-      place(item, titled ? { x: x + 2, y: y + HEADER, w: w - 4, h: h - HEADER - 2 } : { x, y, w, h });
+      place(
+        item,
+        titled ? { x: x + 2, y: y + HEADER, w: w - 4, h: h - HEADER - 2 } : { x, y, w, h },
+      );
     } else if (w > 34 && h > 18) {
       element.append(html("span", {}, label));
       if (h > 34 && w > 56) element.append(html("small", {}, model.describeItem(item)));
@@ -88,16 +104,29 @@ function treemapView(model, card) {
   function draw() {
     for (const choice of buttons) {
       const { metric } = choice.dataset;
-      choice.hidden = (metric === "time" && !model.device) || (metric === "measured" && !DATA.measured);
+      choice.hidden =
+        (metric === "time" && !model.device) || (metric === "measured" && !DATA.measured);
       choice.setAttribute("aria-pressed", metric === model.metric);
     }
     drawn = new Map();
     area.replaceChildren();
     place(focus, { x: 0, y: 0, w: area.clientWidth, h: area.clientHeight });
-    if (!drawn.size) area.append(html("p", { class: "empty" }, `${METRICS[model.metric].title}: none known here.`));
-    trail.replaceChildren(...tree.path(focus).map((group) => button(tree.labels[group] || "Model", () => zoom(group))));
+    if (!drawn.size)
+      area.append(
+        html("p", { class: "empty" }, `${METRICS[model.metric].title}: none known here.`),
+      );
+    trail.replaceChildren(
+      ...tree.path(focus).map((group) => button(tree.labels[group] || "Model", () => zoom(group))),
+    );
     const inexact = model.sums().inexact[focus];
-    if (inexact) trail.append(html("span", { class: "warning" }, `${withCommas(inexact)} not exact, drawn at their least`));
+    if (inexact)
+      trail.append(
+        html(
+          "span",
+          { class: "warning" },
+          `${withCommas(inexact)} not exact, drawn at their least`,
+        ),
+      );
     const present = FAMILIES.filter((family) => area.querySelector(`.${family}`));
     legend.replaceChildren(...present.map((family) => swatch(family, family)));
     highlight();
@@ -126,9 +155,11 @@ function treemapView(model, card) {
     const item = itemAt(event);
     if (item >= 0) tree.isLayer(item) ? model.select(item) : zoom(item);
   });
+  const zoomToSelection = () => zoom(tree.path(model.selected)[tree.path(focus).length]);
+  area.addEventListener("dblclick", zoomToSelection);
   onKeys(area, {
     ...arrowKeys(move),
-    Enter: () => zoom(tree.path(model.selected)[tree.path(focus).length]),
+    Enter: zoomToSelection,
     Backspace: () => zoom(tree.parents[focus]),
   });
   addTooltip(area, (event) => itemLines(model, itemAt(event)));

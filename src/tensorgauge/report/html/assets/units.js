@@ -33,7 +33,9 @@ function describe([lo, hi], format = formatCount) {
 
 /** Reads "24GiB" (binary) or "24GB" (decimal). Gives null for anything else. */
 function parseAmount(text) {
-  const match = /^(\d{1,30})(?:\.(\d{0,30}))?\s*(?:([kmgtpe])(i?))?b?$/.exec(text.trim().toLowerCase());
+  const match = /^(\d{1,30})(?:\.(\d{0,30}))?\s*(?:([kmgtpe])(i?))?b?$/.exec(
+    text.trim().toLowerCase(),
+  );
   if (!match) return null;
   const [, whole, fraction = "", prefix, binary] = match;
   const unit = (binary ? 1024n : 1000n) ** BigInt(prefix ? "kmgtpe".indexOf(prefix) + 1 : 0);

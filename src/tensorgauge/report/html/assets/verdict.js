@@ -4,10 +4,18 @@ function judge([lo, hi], capacity) {
   const room = formatBytes(capacity);
   const atLeast = lo === hi ? "" : "at least ";
   if (lo > capacity) {
-    return ["does-not-fit", "bad", `Does not fit in ${room}: ${atLeast}${formatBytes(lo - capacity)} over.`];
+    return [
+      "does-not-fit",
+      "bad",
+      `Does not fit in ${room}: ${atLeast}${formatBytes(lo - capacity)} over.`,
+    ];
   }
   if (hi <= capacity) {
-    return ["fits", "good", `Fits in ${room}, with ${atLeast}${formatBytes(capacity - hi)} to spare.`];
+    return [
+      "fits",
+      "good",
+      `Fits in ${room}, with ${atLeast}${formatBytes(capacity - hi)} to spare.`,
+    ];
   }
   const atMost = hi === Infinity ? "with no upper bound" : `and at most ${formatBytes(hi)}`;
   const needs = `it needs at least ${formatBytes(lo)}, ${atMost}`;
@@ -41,7 +49,9 @@ function verdictView(model, card) {
       html("b", {}, `total ${describe(total, formatBytes)}`),
     );
     gauge.replaceChildren(
-      ...terms.map(({ colour, label, width }) => html("i", { class: colour, title: label, style: `width:${width}` })),
+      ...terms.map(({ colour, label, width }) =>
+        html("i", { class: colour, title: label, style: `width:${width}` }),
+      ),
       html("b", { title: "Capacity", style: `left:${percent(model.capacity)}` }),
     );
   }
