@@ -26,8 +26,8 @@ def rate_notes(rates: Iterable[Achieved], device_title: str | None) -> Iterator[
         yield Text(f"Percentages are of the peaks of {device_title}.", "quiet")
     if any(max(rate.compute_share or 0, rate.bandwidth_share or 0) > 1 for rate in shown):
         yield Text(
-            "Above 100%, the data came from a cache, the kernel skipped masked or sparse work, "
-            "or the times are from another device.",
+            "Above 100%, the data was cached or shared, the kernel skipped masked or sparse "
+            "work, or the times are from another device.",
             "warning",
         )
 

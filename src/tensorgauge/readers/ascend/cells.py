@@ -1,0 +1,129 @@
+"""The cells that describe a row's tensors: shapes, dtypes and formats, slot by slot."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from itertools import chain, repeat
+from typing import NamedTuple
+
+from tensorgauge import limits
+from tensorgauge.errors import InputError
+from tensorgauge.ir import DType
+from tensorgauge.ir.dtypes import DTYPES
+
+Sizes = tuple[int, ...]
+
+_ALIASES = {
+    "float32": "FLOAT FP32",
+    "float16": "HALF FP16",
+    "bfloat16": "BF16",
+    "float64": "DOUBLE FP64",
+    "float8_e4m3fn": "FLOAT8 FP8 FLOAT8_E4M3 FP8_E4M3 FP8_E4M3FN",
+    "float8_e5m2": "FP8_E5M2",
+    "float8_e8m0fnu": "FLOAT8_E8M0 FP8_E8M0",
+    "float6_e2m3fn": "FLOAT6_E2M3",
+    "float6_e3m2fn": "FLOAT6_E3M2",
+    "float4_e2m1fn": "FLOAT4_E2M1 FP4 FP4_E2M1",
+    "int8": "QINT8",
+    "int16": "QINT16",
+    "int32": "QINT32",
+    "uint8": "QUINT8",
+    "uint16": "QUINT16",
+}
+NAMED_DTYPES: dict[str, DType] = {
+    **{name.upper(): dtype for name, dtype in DTYPES.items() if dtype.bits},
+    **{alias: DTYPES[name] for name, aliases in _ALIASES.items() for alias in aliases.split()},
+    "HIFLOAT8": DType("hifloat8", "float", 8),
+    "FLOAT4_E1M2": DType("float4_e1m2", "float", 4),
+}
+NOT_RECORDED = ("N/A", "NA", "#N/A", "NAN", "NULL", "NONE")
+
+# A shape in one of these formats has at least this rank once it is cut into padded blocks.
+BLOCKED_RANKS = {"FRACTAL_NZ": 4, "NC1HWC0": 5, "NDC1HWC0": 6}
+
+_MOST_SLOTS = 10_000
+_NO_DTYPE = DType("missing", "unknown", None)
+_QUOTES = "\"' \t\r\n"
+
+
+class Tensor(NamedTuple):
+    dtype: DType
+    shape: Sizes | None  # as stored; None if it is dynamic
+    format: str
+
+
+class Side(NamedTuple):
+    """A row's inputs, or its outputs. None stands for an absent optional tensor."""
+
+    slots: tuple[Tensor | None, ...]
+    recorded: bool = True
+
+
+def dtype_key(name: str) -> str:
+    return name.strip().upper().removeprefix("DT_").removeprefix("ACL_").removeprefix("TORCH.")
+
+
+def dtype_of(name: str) -> DType | None:
+    """None where the name marks an absent tensor."""
+    key = dtype_key(name)
+    if key in ("", "UNDEFINED", *NOT_RECORDED):
+        return None
+    if key == "STRING":
+        return DTYPES["string"]
+    return NAMED_DTYPES.get(key) or DType(name.strip()[:80], "unknown", None)
+
+
+def split_names(cell: str) -> list[str]:
+    """Semicolons part the slots, and an empty one keeps its place. Some tables use spaces."""
+    parts = cell.strip(_QUOTES).split(";")
+    return [name for part in parts for name in part.split() or [""]]
+
+
+@lru_cache(maxsize=1024)
+def slot_kinds(dtypes: str, formats: str) -> tuple[tuple[DType | None, str], ...]:
+    layouts = (name.upper().removeprefix("FORMAT_") for name in split_names(formats))
+    return tuple(zip(map(dtype_of, split_names(dtypes)), chain(layouts, repeat("")), strict=False))
+
+
+def read_side(shapes: str, dtypes: str, formats: str) -> Side:
+    text = shapes.strip(_QUOTES)
+    if text.upper() in NOT_RECORDED:
+        return Side((), recorded=False)
+    slots = text.split(";")
+    if len(slots) > _MOST_SLOTS:
+        raise InputError(f"has more than {_MOST_SLOTS:,} tensors")
+    kinds = chain(slot_kinds(dtypes, formats), repeat((None, "")))
+    return Side(tuple(_tensor(slot, *kind) for slot, kind in zip(slots, kinds, strict=False)))
+
+
+def _tensor(slot: str, dtype: DType | None, layout: str) -> Tensor | None:
+    text = slot.strip(_QUOTES + "()[]")
+    if not text:  # a scalar if it has a dtype
+        return Tensor(dtype, (), layout) if dtype and layout != "NULL" else None
+    if text.upper() in NOT_RECORDED:
+        return Tensor(dtype, None, layout) if dtype else None
+    try:
+        parts = re.split(r"[,\s]+", text.rstrip(","), maxsplit=limits.MAX_RANK)
+        shape = tuple(map(int, parts))
+    except ValueError:
+        raise InputError(f"{text[:60]!r} is not a shape") from None
+    if len(shape) > limits.MAX_RANK or max(shape) >= 2**63:
+        raise InputError(f"{text[:60]!r} is too large for a shape")
+    if min(shape) < 0:
+        return Tensor(dtype or _NO_DTYPE, None, layout)
+    dtype = dtype or _NO_DTYPE
+    return Tensor(dtype, _blocked(shape, layout, dtype), layout)
+
+
+def _blocked(shape: Sizes, layout: str, dtype: DType) -> Sizes:
+    """Profilers print the padded blocks already. A shape grid may give the logical shape."""
+    if len(shape) >= BLOCKED_RANKS.get(layout, 0) or len(shape) < 2:
+        return shape
+    width = max(256 // (dtype.bits or 16), 16)
+    if layout == "FRACTAL_NZ":
+        *batch, rows, columns = shape
+        return (*batch, -(-columns // width), -(-rows // 16), 16, width)
+    images, channels, *extents = shape
+    depth = extents[:1] if layout == "NDC1HWC0" else []
+    return (images, *depth, -(-channels // width), *extents[len(depth) :], width)
