@@ -4,21 +4,29 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 
 Pair = tuple[int, int]
+_Aligner = Callable[[list[int], list[int]], list[Pair]]
 
 # Up to this many items on each side, the alignment is exact.
 _WINDOW = 4096
 
 
-def align(left: Sequence[Hashable], right: Sequence[Hashable]) -> list[Pair]:
-    """Positions of a long common subsequence, rising on both sides."""
+def align(
+    left: Sequence[Hashable], right: Sequence[Hashable], *, earliest: bool = False
+) -> list[Pair]:
+    """Positions of a long common subsequence, rising on both sides.
+
+    Where there is a choice, a common ending is kept whole, or with `earliest` items pair early.
+    """
     codes: dict[Hashable, int] = {}
     a, b = ([codes.setdefault(item, len(codes)) for item in side] for side in (left, right))
     shared = set(a) & set(b)
     in_a, in_b = ([i for i, code in enumerate(side) if code in shared] for side in (a, b))
-    pairs = _trimmed([a[i] for i in in_a], [b[j] for j in in_b], use_landmarks=True)
+    a, b = [a[i] for i in in_a], [b[j] for j in in_b]
+    pairs = _between_landmarks(a, b, _in_windows) if earliest else _trimmed(a, b, _by_length)
     return [(in_a[i], in_b[j]) for i, j in pairs]
 
 
@@ -31,15 +39,11 @@ def stretches(pairs: Sequence[Pair], left: int, right: int) -> Iterator[tuple[ra
         last_i, last_j = i, j
 
 
-def _trimmed(a: list[int], b: list[int], *, use_landmarks: bool) -> list[Pair]:
+def _trimmed(a: list[int], b: list[int], middle: _Aligner) -> list[Pair]:
     most = min(len(a), len(b))
     head = next((i for i in range(most) if a[i] != b[i]), most)
     tail = next((i for i in range(most - head) if a[-1 - i] != b[-1 - i]), most - head)
-    inner_a, inner_b = a[head : len(a) - tail], b[head : len(b) - tail]
-    if use_landmarks and max(len(inner_a), len(inner_b)) > _WINDOW:
-        inner = _between_landmarks(inner_a, inner_b)
-    else:
-        inner = _in_windows(inner_a, inner_b)
+    inner = middle(a[head : len(a) - tail], b[head : len(b) - tail])
     return [
         *((i, i) for i in range(head)),
         *((head + i, head + j) for i, j in inner),
@@ -47,16 +51,20 @@ def _trimmed(a: list[int], b: list[int], *, use_landmarks: bool) -> list[Pair]:
     ]
 
 
-def _between_landmarks(a: list[int], b: list[int]) -> list[Pair]:
+def _by_length(a: list[int], b: list[int]) -> list[Pair]:
+    if max(len(a), len(b)) <= _WINDOW:
+        return _longest_common(a, b)
+    return _between_landmarks(a, b, partial(_trimmed, middle=_in_windows))
+
+
+def _between_landmarks(a: list[int], b: list[int], between: _Aligner) -> list[Pair]:
     """Items that occur once on each side hold the alignment across insertions of any length."""
     in_a, in_b = Counter(a), Counter(b)
     position = {code: j for j, code in enumerate(b) if in_b[code] == 1 == in_a[code]}
     landmarks = longest_rising([(i, position[c]) for i, c in enumerate(a) if c in position])
     pairs = list(landmarks)
     for rows, columns in stretches(landmarks, len(a), len(b)):
-        part = _trimmed(
-            a[rows.start : rows.stop], b[columns.start : columns.stop], use_landmarks=False
-        )
+        part = between(a[rows.start : rows.stop], b[columns.start : columns.stop])
         pairs += ((rows[i], columns[j]) for i, j in part)
     return sorted(pairs)
 

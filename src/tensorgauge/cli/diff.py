@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from tensorgauge import readers, sym
+from tensorgauge import files, readers, sym, textio
 from tensorgauge.cli.budget_options import (
     add_budget_argument,
     budget_exit_code,
@@ -23,11 +25,16 @@ from tensorgauge.cli.model_options import (
 from tensorgauge.cli.output import add_output_arguments, emit, exit_code
 from tensorgauge.comparison.budgets import check_budgets
 from tensorgauge.comparison.diff import compare
+from tensorgauge.comparison.engine_side import engine_side
 from tensorgauge.comparison.sides import Side, model_side
+from tensorgauge.engines import analyze_engine
 from tensorgauge.errors import UsageError
 from tensorgauge.ir import Graph, bind
 from tensorgauge.readers.options import ReadOptions
+from tensorgauge.readers.tensorrt import is_engine_file, read_engines
 from tensorgauge.report.diff import diff_document
+from tensorgauge.report.engine_data import engines_data
+from tensorgauge.stored_json import read_document
 from tensorgauge.summary import summarize
 
 
@@ -36,6 +43,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("after", type=Path, metavar="B", help="the same, after the change")
     parser.add_argument(
         "--top", type=int, default=10, metavar="N", help="changes to show (default: 10)"
+    )
+    parser.add_argument(
+        "--profile",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="engines: layer times; give it twice, for A and then for B",
     )
     add_budget_argument(parser, "macs=5G for B, or peak=+10%% for the growth from A")
     add_model_arguments(parser)
@@ -47,11 +62,55 @@ def run(args: argparse.Namespace) -> int:
     budgets = budgets_from(args)
     paths = [args.before, args.after]
     with progress("Comparing"), readers.collector_paused():
-        before, after = _model_sides(paths, args)
+        before, after = _sides(paths, args)
         diff = compare(before, after)
     checks = check_budgets(budgets, after.totals, before.totals)
-    emit(show_budgets(diff_document(diff, top=max(args.top, 0)), checks), args, paths)
+    emit(
+        show_budgets(diff_document(diff, top=max(args.top, 0)), checks),
+        args,
+        [*paths, *args.profile],
+    )
     return exit_code(args, before.gaps + after.gaps, budget_exit_code(checks, args))
+
+
+def _sides(paths: list[Path], args: argparse.Namespace) -> list[Side]:
+    first, second = map(_is_engine, paths)
+    if first != second:
+        engine, other = paths if first else reversed(paths)
+        raise UsageError(f"{engine} is a TensorRT engine and {other} is not; give two of a kind")
+    if not first:
+        if args.profile:
+            raise UsageError("--profile is for engines; for a model, use `tensorgauge report`")
+        return _model_sides(paths, args)
+    if len(args.profile) not in (0, 2):
+        raise UsageError("give --profile twice: once for A, then once for B")
+    profiles = [args.profile[:1], args.profile[1:]]
+    return list(
+        map(partial(_engine_side, read_options_from(args)), paths, profiles, _labels(paths))
+    )
+
+
+def _is_engine(path: Path) -> bool:
+    if path.is_dir():
+        return False
+    head = files.read_head(path)
+    return _is_saved_engine(head) or is_engine_file(head)
+
+
+def _is_saved_engine(head: bytes) -> bool:
+    return bool(re.search(r'"document"\s*:\s*"engine"', textio.head_text(head)))
+
+
+def _engine_side(options: ReadOptions, path: Path, profiles: list[Path], name: str) -> Side:
+    if not _is_saved_engine(files.read_head(path)):
+        graphs = read_engines(path, profiles, options)
+        return engine_side(
+            engines_data(name, dict(enumerate(map(analyze_engine, graphs))), None), name
+        )
+    if profiles or options.dims or options.inputs:
+        raise UsageError(f"{path}: a saved engine's times and sizes are fixed")
+    with files.naming(path):
+        return engine_side(read_document(path), name)
 
 
 def _model_sides(paths: list[Path], args: argparse.Namespace) -> list[Side]:

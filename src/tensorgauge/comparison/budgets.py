@@ -24,6 +24,7 @@ _TOTALS = {
     "weights": "weight_bytes",
     "state": "state_bytes",
     "peak": "peak_activation_bytes",
+    "activations": "activation_bytes",
     "traffic": "traffic_bytes",
     "time": "time_ns",
 }

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 from tensorgauge.comparison.delta import Delta
 from tensorgauge.comparison.matching import match_layers
 from tensorgauge.comparison.sides import Entry, Form, Side
-from tensorgauge.errors import UsageError
 from tensorgauge.quantity import ZERO
 
 Status = Literal["changed", "added", "removed", "renamed"]
@@ -57,11 +56,6 @@ class Diff:
 
 
 def compare(before: Side, after: Side) -> Diff:
-    if before.kind != after.kind:
-        raise UsageError(
-            f"{before.name} and {after.name} are a model and an engine, which have no figure in "
-            "common; give two of a kind"
-        )
     keys = [key for key in after.totals if key in before.totals]
     used = {name for side in (before, after) for key in keys for name in side.totals[key].symbols}
     probe = {n: size for side in (before, after) for n, size in side.probe.items() if n in used}
@@ -109,6 +103,7 @@ def _edit(
         if (a.hi is None) != (b.hi is None)
         else min(abs(b.min_at(probe) - a.min_at(probe)), scales[key]) / max(scales[key], 1)
         for key, (a, b) in moved.items()
+        if key == "time_ns" or "time_ns" not in scales  # measured time outranks counts
     )
     deltas = {key: Delta.of(*pair) for key, pair in figures.items()}
     return Edit(deltas, traits, max(shares, default=0.0), bool(traits or moved))

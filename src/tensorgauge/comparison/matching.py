@@ -23,11 +23,11 @@ _LEVELS = range(3)
 
 def match_layers(before: Sequence[Entry], after: Sequence[Entry]) -> Matching:
     """From positions in `before` to positions in `after`."""
+    if [entry.name for entry in before] == [entry.name for entry in after]:
+        return {position: position for position in range(len(before))}
     matcher = _Matcher(before, after)
     best = matcher.by_name()
     least = matcher.cost(best)
-    if [entry.name for entry in before] == [entry.name for entry in after]:
-        return best
     for level in _LEVELS:
         if least <= _UNPAIRED_COST * abs(len(before) - len(after)):
             break

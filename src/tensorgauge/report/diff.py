@@ -14,19 +14,20 @@ from tensorgauge.report.figures import gap_blocks, settings
 from tensorgauge.report.totals import describe_change, describe_total
 
 _LABELS = {
+    "time_ns": "Time",
+    "reformat_ns": "Reformat time",
     "macs": "MACs",
     "flops": "FLOPs",
     "parameters": "Parameters",
     "weight_bytes": "Weights",
     "state_bytes": "State",
     "peak_activation_bytes": "Peak activations",
+    "activation_bytes": "Activations",
     "traffic_bytes": "Traffic",
     "collective_bytes": "Collective traffic",
-    "time_ns": "Time",
-    "reformat_ns": "Reformat time",
-    "layers": "Layers",
 }
 _LAYER_FIGURES = ("time_ns", "macs", "weight_bytes", "traffic_bytes")
+_LONGEST_RENAME = 60
 
 
 def diff_document(diff: Diff, *, top: int = 10) -> Document:
@@ -48,6 +49,8 @@ def _blocks(diff: Diff, top: int) -> Iterator[Block]:
     if diff.ranked_at:
         flags = " ".join(f"--dim {name}=N" for name in list(diff.ranked_at)[:8])
         yield Text(f"For numbers, add: {flags}", "warning")
+    if ("time_ns" in diff.before.totals) != ("time_ns" in diff.after.totals):
+        yield Text("Only one side has a profile, so times are not compared.", "warning")
     edits = [change for change in diff.changes if change.status != "renamed"]
     yield _changes(diff, edits[:top])
     counts = ", ".join(f"{count:,} {status}" for status, count in diff.counts.items() if count)
@@ -114,7 +117,9 @@ def _figure_column(title: str, diff: Diff) -> Column:
 def _names(change: Change) -> list[str]:
     entries = [entry for entry in (change.before, change.after) if entry]
     names, operators = [entry.name for entry in entries], [entry.form.op for entry in entries]
-    return [" → ".join(dict.fromkeys(texts)) for texts in (names, operators)]
+    name = " → ".join(dict.fromkeys(names))
+    fits = len(name) <= _LONGEST_RENAME
+    return [name if fits else names[-1], " → ".join(dict.fromkeys(filter(None, operators)))]
 
 
 def _delta(change: Change, key: str) -> str:
@@ -131,5 +136,14 @@ def _detail(change: Change) -> str:
         olds, news = old.split("; "), new.split("; ")
         if len(olds) == len(news):
             old, new = next(pair for pair in zip(olds, news, strict=True) if pair[0] != pair[1])
+        if trait in ("inputs", "outputs"):
+            old, new = _without_shared_shape(old, new)
         return f"{trait} {old or 'none'} → {new or 'none'}"
     return "changed"
+
+
+def _without_shared_shape(old: str, new: str) -> tuple[str, str]:
+    (old_dtype, _, old_rest), (new_dtype, _, new_rest) = old.partition("["), new.partition("[")
+    if old_rest == new_rest:
+        return old_dtype, new_dtype
+    return (f"[{old_rest}", f"[{new_rest}") if old_dtype == new_dtype else (old, new)

@@ -22,13 +22,13 @@ def describe_change(key: str, delta: Delta) -> str:
         return f"{'+' * (amount > 0)}{_unit(key)(amount)}" if amount else "0"
 
     if delta.lo is None:
-        return "unknown" if delta.hi is None else f"at most {signed(delta.hi)}"
+        return "unknown" if delta.hi is None or delta.hi == 0 else f"at most {signed(delta.hi)}"
     if delta.hi is None:
-        return f"at least {signed(delta.lo)}"
+        return "unknown" if delta.lo == 0 else f"at least {signed(delta.lo)}"
     return f"{signed(delta.lo)} to {signed(delta.hi)}" if delta.is_range else signed(delta.lo)
 
 
 def _unit(key: str) -> Callable[[int], str]:
-    if key == "time_ns":
+    if key.endswith("_ns"):
         return lambda nanoseconds: format_ms(nanoseconds / 1e6)
     return format_bytes if key.endswith("bytes") else format_count

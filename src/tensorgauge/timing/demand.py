@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tensorgauge import sym
 from tensorgauge.cost import Cost, Work, arithmetic
+from tensorgauge.cost.analysis import is_kernel
 from tensorgauge.cost.traffic import traffic
 from tensorgauge.ir import Graph, Node, TensorType, Value, ops
 from tensorgauge.ir.dtypes import DType
@@ -48,8 +49,7 @@ class _Place(NamedTuple):
     """Where a graph runs."""
 
     passes: Dim = 1
-    on_chip: bool = False  # inside a kernel, whose operands need not cross memory
-    certain: bool = True  # not under a branch, or in a loop that may not run
+    certain: bool = True  # it surely runs, and reads its operands from memory
 
 
 _NOTHING = Demand()
@@ -68,6 +68,8 @@ class _Walker:
             op = node.op
             if isinstance(op, ops.Call):
                 yield from self.layers(op.body, place)
+            elif isinstance(op, ops.Loop) and is_kernel(op):
+                yield node, self._kernel(op, work, place)
             elif isinstance(op, ops.Loop):
                 yield from self._loop(op, place)
             elif isinstance(op, ops.Branch):
@@ -79,12 +81,28 @@ class _Walker:
 
     def _loop(self, op: ops.Loop, place: _Place) -> Iterator[tuple[Node, Demand]]:
         trips = 1 if op.over == "devices" else op.trips  # devices work side by side
-        on_chip = place.on_chip or op.over == "grid"
         certain = place.certain and op.over != "devices" and (sym.lower_bound(trips) or 0) > 0
-        yield from self.layers(op.body, _Place(place.passes * trips, on_chip, certain))
+        yield from self.layers(op.body, _Place(place.passes * trips, certain))
         if op.condition:
             tests = place.passes * (trips + 1)
-            yield from self.layers(op.condition, _Place(tests, on_chip, certain))
+            yield from self.layers(op.condition, _Place(tests, certain))
+
+    def _kernel(self, op: ops.Loop, work: Work, place: _Place) -> Demand:
+        """One layer, at the rate of the fastest of the products inside it."""
+        inside = _leaves(demand for _, demand in self.layers(op.body, _Place(certain=False)))
+        products = [demand for demand in inside if demand.macs != 0]
+        return Demand(
+            place.passes * work.macs.lo,
+            place.passes * work.other_flops.lo,
+            place.passes * work.traffic_bytes.lo,
+            place.passes,
+            products[0].factors if products else (),
+            tuple(dict.fromkeys(dtype for demand in products for dtype in demand.factors)),
+            tuple(
+                {t: None for demand in inside if demand.vector_flops != 0 for t in demand.floats}
+            ),
+            partial=work.flops.hi is None or work.traffic_bytes.hi is None,
+        )
 
     def _branch(self, op: ops.Branch, place: _Place) -> Demand:
         if (op, place) not in self._seen:
@@ -96,7 +114,7 @@ class _Walker:
         values = list(dict.fromkeys(node.inputs))
         inputs = [self._operands.moved_as(value) for value in values]
         outputs = [self._operands.moved_as(value) for value in node.outputs]
-        if place.certain and not place.on_chip:
+        if place.certain:
             self._note_reads(node.op, values, inputs)
         key = (work, place, *map(id, inputs), *map(id, outputs))
         if key not in self._seen:
@@ -106,7 +124,7 @@ class _Walker:
             self._seen[key] = Demand(
                 place.passes * (work.macs.lo - skipped.macs.lo),
                 place.passes * (work.other_flops.lo - skipped.other_flops.lo),
-                0 if place.on_chip else place.passes * traffic(node.op, inputs, outputs).lo,
+                place.passes * traffic(node.op, inputs, outputs).lo,
                 place.passes,
                 tuple(self._operands.moved_as(value).dtype for value in factors),
                 tuple(value.type.dtype for value in factors),
@@ -127,6 +145,13 @@ class _Walker:
             if source in self._external:
                 size = sym.minimum(tensor.nbytes.lo, source.type.nbytes.lo)
                 self.read_once[source] = sym.maximum(self.read_once.get(source, 0), size)
+
+
+def _leaves(demands: Iterable[Demand]) -> list[Demand]:
+    """The distinct demands, with branches opened up."""
+    found = list(dict.fromkeys(demands))
+    nested = [part for demand in found for option in demand.options for part in option]
+    return found + _leaves(nested) if nested else found
 
 
 def _maskable(op: ops.Op) -> Work:

@@ -9,7 +9,7 @@ from tensorgauge.alignment import align
 from tensorgauge.cost import Layer
 from tensorgauge.ir import Value
 from tensorgauge.ir.dtypes import INT64
-from tensorgauge.readers.traces import Trace
+from tensorgauge.readers.traces import Event, Trace
 from tensorgauge.timing.join import Join, Kernel, typical
 
 # Work that the runtime adds, under names that may borrow a neighbour's.
@@ -33,7 +33,7 @@ _CENTRES = {
     ),
     **dict.fromkeys(("Attention", "MultiHeadAttention", "BiasSoftmax"), ("Softmax",)),
     **dict.fromkeys(("FusedConv", "QLinearConv", "NhwcFusedConv"), ("Conv",)),
-    **dict.fromkeys(("FusedGemm", "QGemm"), ("Gemm",)),
+    **dict.fromkeys(("FusedGemm", "QGemm"), ("Gemm", "MatMul")),
     **dict.fromkeys(("FusedMatMul", "QLinearMatMul", "MatMulNBits", "Gemm"), ("MatMul",)),
     **dict.fromkeys(("DynamicQuantizeMatMul", "MatMulIntegerToFloat"), ("MatMulInteger", "MatMul")),
 }
@@ -83,7 +83,9 @@ class _Joiner:
 
     def match_same_names(self) -> None:
         for kernel in self._kernels:
-            index = self._named.get(kernel.event.name)
+            index = self._numbered(kernel.event)
+            if index is None:
+                index = self._named.get(kernel.event.name)
             if index is None or index in self._owner:
                 continue
             if self._op(index) == kernel.event.op:
@@ -135,6 +137,13 @@ class _Joiner:
             readers = (i for v in self._nodes[index].outputs for i in self._consumers.get(v, ()))
             after = [self._owner[reader] for reader in readers if reader in self._owner]
             self._absorb(index, min(after, key=self._order.__getitem__, default=None))
+
+    def _numbered(self, event: Event) -> int | None:
+        """A node that has no name is called by its type and its position among non-constants."""
+        if event.name != f"{event.op}_{event.key}" or not re.fullmatch(r"[0-9]{1,9}", event.key):
+            return None
+        index = int(event.key)
+        return index if index < len(self._nodes) and self._op(index) == event.op else None
 
     def _absorb(self, index: int, kernel: Kernel | None) -> None:
         if kernel is None or index in self._owner:

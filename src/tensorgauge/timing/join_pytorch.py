@@ -92,7 +92,7 @@ def _pair_up(called: list[str], names: list[str], runs: int) -> Iterator[tuple[i
     left, right = _numbered(called, sure), _numbered(names * runs, sure)
     position_of = {key: position for position, key in enumerate(right)}
     pairs = [(i, position_of[key]) for i, key in enumerate(left) if key[0] in sure]
-    pairs += align(left, right)
+    pairs += align(left, right, earliest=True)
     return ((i, j % len(names)) for i, j in pairs)
 
 
