@@ -1,0 +1,38 @@
+"""From an ExecuTorch program to a graph."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tensorgauge.ir import Builder, Graph, verify
+from tensorgauge.quantity import Gap
+from tensorgauge.readers.arena import state_arena
+from tensorgauge.readers.flatbuffer import mapped
+from tensorgauge.readers.options import ReadOptions
+from tensorgauge.readers.pte.method import Translator
+from tensorgauge.readers.pte.program import BOUNDED, Delegate, Tensor, parse
+
+_XNNPACK_PADDING = 64  # its kernels may read past the end of a tensor
+
+
+def read(path: Path, options: ReadOptions) -> Graph:
+    builder = Builder(path.stem, "pte")
+    with mapped(path) as file:
+        methods = parse(file)
+        method = max(methods, key=lambda m: (m.name == "forward", len(m.instructions)))
+        # A method with no instructions only returns a setting.
+        others = [m.name for m in methods if m is not method and m.instructions]
+        builder.gaps += (Gap("other-entry-point", name) for name in others)
+        if others:
+            builder.notes.append(f"These figures are for the method {method.name!r}.")
+        if any(isinstance(v, Tensor) and v.dynamism == BOUNDED for v in method.values):
+            builder.notes.append("Dynamic sizes count at the upper bounds that the file plans for.")
+        backends = {step.backend for step in method.instructions if isinstance(step, Delegate)}
+        if backends:
+            builder.notes.append("Memory inside a delegate is not part of the arena.")
+        translator = Translator(file, method, builder)
+        graph = translator.translate()
+    verify(graph)
+    padding = _XNNPACK_PADDING if "XnnpackBackend" in backends else 0
+    state_arena(graph, sum(method.pool_sizes), translator.planned, padding)
+    return graph

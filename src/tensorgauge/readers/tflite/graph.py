@@ -1,0 +1,264 @@
+"""From a parsed .tflite model to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tensorgauge import sym
+from tensorgauge.ir import Builder, Dimension, Graph, Shape, TensorType, Value, ops, verify
+from tensorgauge.ir.dtypes import INT32
+from tensorgauge.ir.graph import Role
+from tensorgauge.quantity import Gap
+from tensorgauge.readers import custom
+from tensorgauge.readers.arena import Storage, aligned, state_arena
+from tensorgauge.readers.flatbuffer import Region, corrupt, mapped, pick
+from tensorgauge.readers.options import ReadOptions
+from tensorgauge.readers.tflite import rules
+from tensorgauge.readers.tflite.call import Call, UnknownShapeError
+from tensorgauge.readers.tflite.model import OMITTED, Model, Operator, Subgraph, Tensor, parse
+from tensorgauge.readers.tflite.shapes import LONGEST_CONTENTS, infer_contents, infer_shape
+from tensorgauge.sym import Dim
+
+_INDEX_CODES = {"int32": "i", "int64": "q"}
+# Their outputs' sizes depend on the data, whatever the file says.
+_SIZED_BY_DATA = ("WHERE", "UNIQUE")
+
+
+def read(path: Path, options: ReadOptions) -> Graph:
+    with mapped(path) as file:
+        model = parse(file)
+        shared = _Shared(file, model)
+        main = _Translator(shared, model.subgraphs[0], Builder(path.stem, "tflite"))
+        bound = main.declare_inputs(options)
+        main.builder.gaps += (
+            Gap("other-entry-point", name) for index, name in model.signatures.items() if index
+        )
+        if bound:
+            sizes = ", ".join(f"{name}={size}" for name, size in bound.items())
+            main.builder.notes.append(f"The inputs can be resized; these figures are for {sizes}.")
+        graph = main.translate()
+    graph.bound = bound
+    verify(graph)
+    _state_arena(graph, model, main.values, resized=main.resized)
+    return graph
+
+
+class _Shared:
+    """What the subgraphs of one model have in common."""
+
+    def __init__(self, file: Region, model: Model) -> None:
+        self.file = file
+        self.model = model
+        self.stored: dict[object, Value] = {}
+        self.variables: dict[str, Value] = {}
+        self.bodies: dict[tuple[int, tuple[TensorType, ...]], Graph] = {}
+
+
+class _Translator:
+    def __init__(self, shared: _Shared, subgraph: Subgraph, builder: Builder) -> None:
+        self.builder = builder
+        self.values: dict[int, Value] = {}
+        self.resized = False
+        self._shared = shared
+        self._subgraph = subgraph
+        self._contents: dict[int, Shape | None] = {}
+        self._handles: dict[int, str] = {}
+
+    def declare_inputs(self, options: ReadOptions) -> dict[str, int]:
+        """Returns the dimensions that were given a size: the user's, or else the file's."""
+        bound: dict[str, int] = {}
+        wanted = {sym.identifier(name): size for name, size in options.dims.items()}
+        for index in dict.fromkeys(self._subgraph.inputs):
+            tensor = self._subgraph.tensors[index]
+            given = options.inputs.get(tensor.name, ())
+            shape: list[Dim] = list(tensor.shape)
+            for axis in tensor.dynamic:
+                name = sym.identifier(f"{tensor.name}_{axis}" if axis else "batch")
+                if name in getattr(options, "free", ()) and name not in wanted:
+                    shape[axis] = self.builder.dimension(Dimension(name))
+                    continue
+                default = given[axis] if axis < len(given) else tensor.shape[axis]
+                shape[axis] = bound.setdefault(name, wanted.get(name, default))
+            self.resized |= tuple(shape) != tensor.shape
+            self.values[index] = self.builder.value(tensor.name, tensor.dtype, shape, "input")
+        return bound
+
+    def translate(self) -> Graph:
+        self._shared.file.spend(len(self._subgraph.operators))
+        for position, operator in enumerate(self._subgraph.operators):
+            self._add(position, operator)
+        return self.builder.finish([self._value(index) for index in self._subgraph.outputs])
+
+    def _add(self, position: int, operator: Operator) -> None:
+        tensors = [self._subgraph.tensors[index] for index in operator.outputs]
+        name = tensors[0].name if tensors else f"{operator.name.lower()}_{position}"
+        operands = [None if i == OMITTED else self._value(i) for i in operator.inputs]
+        inputs = [value for value in operands if value]
+        call = Call(
+            operator,
+            [value.type if value else None for value in operands],
+            [self._contents.get(index) for index in operator.inputs],
+            [self.builder.type(tensor.dtype, tensor.shape) for tensor in tensors],
+        )
+        op, known = self._control_flow(name, operator, inputs)
+        outputs = []
+        for slot, tensor in enumerate(tensors):
+            shape = self._shape(tensor, call, name, known[slot] if slot < len(known) else None)
+            element = INT32 if tensor.dtype.name == "resource" else tensor.dtype
+            outputs.append(self.builder.value(tensor.name, element, shape))
+        call.outputs = [value.type for value in outputs]
+        if len(outputs) == 1 and outputs[0].type.dtype.name in _INDEX_CODES:
+            self._contents[operator.outputs[0]] = infer_contents(call)
+
+        op = custom.describe(operator.name, [v.type for v in inputs], call.outputs) or op
+        try:
+            op = op or rules.describe(call)
+        except UnknownShapeError:
+            op = ops.Opaque(operator.name, "unknown-shape")
+        inputs = self._data_first(operator, inputs, outputs)
+        # The converter joins the names of fused operators with ";".
+        scope = name.partition(";")[0].rpartition("/")[0]
+        self.builder.node(name, op, inputs, outputs, operator.name, scope)
+        self.values.update(zip(operator.outputs, outputs, strict=True))
+
+    def _shape(self, tensor: Tensor, call: Call, node: str, known: Shape | None) -> Shape | None:
+        if call.operator.custom and not tensor.shape:
+            return None  # the kernel sets it when the model is loaded
+        dynamic = tensor.dynamic
+        if call.operator.name in _SIZED_BY_DATA and tensor.shape and not dynamic:
+            dynamic = (0,) if tensor is self._subgraph.tensors[call.operator.outputs[0]] else ()
+        if not dynamic:
+            return tensor.shape
+        call.fixed = tuple(None if a in dynamic else size for a, size in enumerate(tensor.shape))
+        inferred = infer_shape(call) if known is None else known
+        shape: list[Dim] = list(tensor.shape)
+        for axis in dynamic:
+            if inferred is not None and len(inferred) == len(shape):
+                shape[axis] = inferred[axis]
+            else:
+                name = f"size_{len(self.builder.dimensions)}"
+                shape[axis] = self.builder.dimension(
+                    Dimension(name, "data-dependent", 0, None, node)
+                )
+        return tuple(shape)
+
+    def _data_first(
+        self, operator: Operator, inputs: list[Value], outputs: list[Value]
+    ) -> list[Value]:
+        """Operands in the order that op descriptions assume, with any variable among them."""
+        if operator.custom:
+            return inputs
+        if operator.name == "VAR_HANDLE" and operator.options and operator.outputs:
+            self._handles[operator.outputs[0]] = operator.options.text(1)
+        elif operator.name in ("READ_VARIABLE", "ASSIGN_VARIABLE") and inputs:
+            key = self._handles.get(operator.inputs[0]) or inputs[0].name
+            held = (outputs or inputs)[-1].type
+            if key not in self._shared.variables:
+                self._shared.variables[key] = self.builder.value(
+                    key, held.dtype, held.shape, "state"
+                )
+            return [self._shared.variables[key], *inputs]
+        elif operator.name in ("EMBEDDING_LOOKUP", "SPLIT"):
+            return inputs[::-1]
+        elif operator.name in ("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"):
+            return [*inputs[:3][::-1], *inputs[3:]]
+        return inputs
+
+    def _control_flow(
+        self, name: str, operator: Operator, inputs: list[Value]
+    ) -> tuple[ops.Op | None, list[Shape | None]]:
+        """The op, and the shapes of its outputs where the subgraphs agree on them."""
+        if operator.custom or operator.name not in rules.CONTROL_FLOW:
+            return None, []
+        kind, fields = rules.CONTROL_FLOW[operator.name]
+        passed = inputs[1:] if kind == "Branch" else inputs
+        bodies = [self._body(operator.option(field), passed) for field in fields]
+        results: list[Sequence[Value]] = [body.outputs for body in bodies]
+        op: ops.Op = ops.Branch(tuple(bodies)) if kind == "Branch" else ops.Call(bodies[0])
+        if kind == "Loop":
+            dimension = Dimension(
+                f"trips_{len(self.builder.dimensions)}", "loop-trips", 0, None, name
+            )
+            op = ops.Loop(bodies[1], self.builder.dimension(dimension), bodies[0])
+            results[0] = passed
+        shapes = ({value.type.shape for value in same} for same in zip(*results, strict=False))
+        return op, [found.pop() if len(found) == 1 else None for found in shapes]
+
+    def _body(self, index: int, passed: list[Value]) -> Graph:
+        key = (index, tuple(value.type for value in passed))
+        if key not in self._shared.bodies:
+            subgraph = pick(self._shared.model.subgraphs, index, "subgraph")
+            if len(passed) != len(subgraph.inputs):
+                raise corrupt(f"subgraph {index} is given {len(passed)} inputs")
+            builder = self.builder.body(subgraph.name or f"subgraph_{index}")
+            body = _Translator(self._shared, subgraph, builder)
+            for slot, outer in zip(subgraph.inputs, passed, strict=True):
+                name, held = subgraph.tensors[slot].name, outer.type
+                body.values[slot] = builder.value(name, held.dtype, held.shape, "input")
+            self._shared.bodies[key] = body.translate()
+        return self._shared.bodies[key]
+
+    def _value(self, index: int) -> Value:
+        if index not in self.values:
+            tensor = self._subgraph.tensors[index]
+            self.values[index] = self._stored(tensor)
+            self._contents[index] = _contents(tensor)
+        return self.values[index]
+
+    def _stored(self, tensor: Tensor) -> Value:
+        held = self.builder.type(tensor.dtype, tensor.shape)
+        role: Role = "weight"
+        if tensor.variable:
+            role = "state"
+        elif held.elements == 0 or (_contents(tensor) is not None and not tensor.quantized):
+            role = "constant"
+        elif tensor.stored_as is None:
+            raise corrupt(f"tensor {tensor.name!r} is used before anything writes it")
+        if tensor.sparse:
+            self.builder.gaps.append(Gap("sparse-weight", tensor.name))
+            self.builder.notes.append("Sparse weights are counted at their dense size.")
+        elif tensor.data and held.nbytes.min > len(tensor.data):
+            raise corrupt(f"tensor {tensor.name!r} is {held}, with {len(tensor.data):,} bytes")
+        key = id(tensor) if tensor.variable else tensor.stored_as or id(tensor)
+        first = self._shared.stored.get(key)
+        if first and first.type == held:
+            return first
+        value = self.builder.value(tensor.name, tensor.dtype, tensor.shape, role, base=first)
+        self._shared.stored.setdefault(key, value)
+        return value
+
+
+def _contents(tensor: Tensor) -> Shape | None:
+    code, count = _INDEX_CODES.get(tensor.dtype.name), sym.product(tensor.shape)
+    if code is None or tensor.sparse or not isinstance(count, int) or count > LONGEST_CONTENTS:
+        return None
+    if tensor.data is None:
+        return None if count else ()
+    return tensor.data.unpack(0, f"{count}{code}", f"tensor {tensor.name!r}")
+
+
+def _state_arena(graph: Graph, model: Model, values: dict[int, Value], *, resized: bool) -> None:
+    sizes = {i: v.type.nbytes.value for i, v in values.items() if v.role in ("input", "temporary")}
+    known = {index: size for index, size in sizes.items() if size is not None}
+    if len(known) < len(sizes) or any(node.op.bodies for node in graph.nodes):
+        graph.notes += ("Its arena is not replanned: it has subgraphs, or sizes that are open.",)
+        return
+    planned = None
+    if model.offsets and not resized:
+        placed = [(offset, known[i]) for i, offset in enumerate(model.offsets) if i in known]
+        if len(placed) == len(known) and all(offset >= 0 for offset, _ in placed):
+            planned = max((offset + aligned(size) for offset, size in placed), default=0)
+        else:
+            graph.notes += ("The file places only some of its tensors ahead of time.",)
+    state_arena(graph, planned, _storage(model.subgraphs[0], known))
+
+
+def _storage(subgraph: Subgraph, sizes: dict[int, int]) -> Iterator[Storage]:
+    steps = [subgraph.inputs, *((*op.inputs, *op.outputs) for op in subgraph.operators)]
+    spans: dict[int, Storage] = {}
+    for step, touched in enumerate([*steps, subgraph.outputs]):
+        for index in touched:
+            if index in sizes:
+                spans.setdefault(index, Storage(sizes[index], step, step)).upper = step + 1
+    return iter(spans.values())

@@ -1,0 +1,119 @@
+"""Small PyTorch models, and the ways that ExecuTorch lowers them. Import after importorskip."""
+
+import logging
+
+import torch
+from executorch.exir import to_edge, to_edge_transform_and_lower
+from torch import nn
+
+
+def _conv(inputs, outputs, kernel, stride=1, groups=1):
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
+        nn.BatchNorm2d(outputs),
+    )
+
+
+class _Residual(nn.Module):
+    def __init__(self, body, shortcut, activation):
+        super().__init__()
+        self.body, self.shortcut, self.activation = body, shortcut, activation
+
+    def forward(self, x):
+        return self.activation(self.body(x) + self.shortcut(x))
+
+
+def _classifier(layers, width):
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000))
+
+
+def resnet(stages=((64, 2), (128, 2), (256, 2), (512, 2)), side=224):
+    """ResNet-18 by default."""
+    width = stages[0][0]
+    layers = [_conv(3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    for channels, blocks in stages:
+        for _ in range(blocks):
+            stride = 1 if channels == width else 2
+            body = [_conv(width, channels, 3, stride), nn.ReLU(), _conv(channels, channels, 3)]
+            shortcut = nn.Identity() if stride == 1 else _conv(width, channels, 1, stride)
+            layers.append(_Residual(nn.Sequential(*body), shortcut, nn.ReLU()))
+            width = channels
+    return _classifier(layers, width).eval(), (torch.randn(1, 3, side, side),)
+
+
+MOBILENET_V2 = (
+    *((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2)),
+    *((6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)),
+)
+
+
+def mobilenet(stages=MOBILENET_V2, side=224):
+    """MobileNetV2 by default. A stage is its expansion, channels, blocks and first stride."""
+    width, layers = 32, [_conv(3, 32, 3, 2), nn.ReLU6()]
+    for expansion, channels, blocks, first_stride in stages:
+        for stride in [first_stride] + [1] * (blocks - 1):
+            wide = width * expansion
+            body = nn.Sequential(
+                *([_conv(width, wide, 1), nn.ReLU6()] if expansion > 1 else []),
+                *(_conv(wide, wide, 3, stride, wide), nn.ReLU6(), _conv(wide, channels, 1)),
+            )
+            skips = stride == 1 and width == channels
+            layers.append(_Residual(body, nn.Identity(), nn.Identity()) if skips else body)
+            width = channels
+    layers += [_conv(width, 1280, 1), nn.ReLU6()]
+    return _classifier(layers, 1280).eval(), (torch.randn(1, 3, side, side),)
+
+
+class _Block(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        self.heads = heads
+        self.before, self.between = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.q, self.k, self.v, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x):
+        normal = self.before(x)
+        q, k, v = (
+            project(normal).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for project in (self.q, self.k, self.v)
+        )
+        weights = torch.softmax(q @ k.transpose(-1, -2) * q.shape[-1] ** -0.5, -1)
+        x = x + self.out((weights @ v).transpose(1, 2).flatten(2))
+        return x + self.mlp(self.between(x))
+
+
+def transformer(width=768, heads=12, tokens=197, blocks=1):
+    """One block of ViT-B/16 by default."""
+    model = nn.Sequential(*(_Block(width, heads) for _ in range(blocks)))
+    return model.eval(), (torch.randn(1, tokens, width),)
+
+
+SMALL = {
+    "resnet": lambda: resnet(((6, 1), (10, 1)), side=30),
+    "mobilenet": lambda: mobilenet(((1, 6, 2, 1), (3, 10, 1, 2)), side=18),
+    "transformer": lambda: transformer(width=18, heads=3, tokens=7),
+}
+
+
+def edge(model, inputs, **export_options):
+    return to_edge(torch.export.export(model, inputs, **export_options))
+
+
+def lowered(model, inputs, backend=None, **export_options):
+    """The edge program, with what `backend` supports handed to it."""
+    if backend is None:
+        return edge(model, inputs, **export_options)
+    if backend == "vulkan":
+        from executorch.backends.vulkan.partitioner.vulkan_partitioner import (
+            VulkanPartitioner as Partitioner,
+        )
+    else:
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import (
+            XnnpackPartitioner as Partitioner,
+        )
+    logging.getLogger().setLevel(logging.WARNING)  # importing a backend turns it up
+    program = torch.export.export(model, inputs, **export_options)
+    return to_edge_transform_and_lower(program, partitioner=[Partitioner()])
