@@ -5,16 +5,19 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from tensorgauge import sym
+from tensorgauge import readers, sym
 from tensorgauge.cli import CANNOT_TELL, DONE, FAILED
+from tensorgauge.cli.messages import progress
 from tensorgauge.cli.model_options import (
     add_model_arguments,
     add_policy_arguments,
     load_model,
     policy_from,
+    read_options_from,
 )
 from tensorgauge.cli.output import add_output_arguments, emit, exit_code
 from tensorgauge.devices import find_device
+from tensorgauge.errors import UsageError
 from tensorgauge.fit import check_fit
 from tensorgauge.report.fit import fit_document
 from tensorgauge.summary import summarize
@@ -32,6 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--reserve", default="0", metavar="SIZE", help="add a term for the driver and workspace"
     )
+    split = parser.add_argument_group("language models: judge the fullest of several devices")
+    split.add_argument(
+        "--tensor-parallel", type=int, default=1, metavar="N", help="split each matrix N ways"
+    )
+    split.add_argument(
+        "--pipeline-parallel", type=int, default=1, metavar="N", help="split the layers N ways"
+    )
     add_model_arguments(parser)
     add_policy_arguments(parser)
     add_output_arguments(parser)
@@ -40,8 +50,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     device = find_device(args.device) if args.device is not None else None
     capacity = device.capacity() if device else parse_amount(args.memory)
-    summary = summarize(load_model(args.model, args), policy_from(args))
     maximize = sym.identifier(args.max) if args.max else None
-    fit = check_fit(summary, capacity, maximize=maximize, reserve=parse_amount(args.reserve))
-    emit(fit_document(fit, device), args, [args.model])
-    return exit_code(args, fit.summary.gaps, EXIT_CODES[fit.verdict])
+    reserve, policy = parse_amount(args.reserve), policy_from(args)
+    split = (args.tensor_parallel, args.pipeline_parallel)
+    path = readers.locate(args.model)
+    if readers._file_reader(path) == "llm":
+        from tensorgauge.serving import Layout, Server
+
+        with progress(f"Sizing {path.name}"):
+            server = Server(path, read_options_from(args), policy, capacity, reserve)
+            fit, serving = server.size(Layout(*split), maximize, device)
+        emit(fit_document(fit, device, serving), args, server.paths)
+    elif split != (1, 1):
+        raise UsageError("only a language model's config or checkpoint can be split over devices")
+    else:
+        summary = summarize(load_model(args.model, args), policy)
+        fit = check_fit(summary, capacity, maximize=maximize, reserve=reserve)
+        emit(fit_document(fit, device), args, [args.model])
+    return exit_code(args, fit.gaps, EXIT_CODES[fit.verdict])

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tensorgauge.cost.stored import stored_values
+from tensorgauge.fit.assumptions import assume_dimensions, past_limits, stated_limit
 from tensorgauge.fit.search import UNLIMITED, find_largest
 from tensorgauge.ir import bind
 from tensorgauge.ir.binding import check_binding
-from tensorgauge.quantity import Quantity, add_up
+from tensorgauge.quantity import Gap, Quantity, add_up
 from tensorgauge.summary import Summary, bytes_by, summarize
 
 Verdict = Literal["fits", "does-not-fit", "cannot-tell"]
@@ -29,6 +30,13 @@ class Fit:
     terms: dict[str, Quantity]
     largest: dict[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    assumed: dict[str, int] = field(default_factory=dict)  # dimensions that the user left open
+
+    @property
+    def gaps(self) -> tuple[Gap, ...]:
+        """A source with no operators, as MLC's metadata is, still states its memory in full."""
+        is_exact = not self.total_bytes.is_range
+        return tuple(g for g in self.summary.gaps if not (is_exact and g.kind == "missing-facts"))
 
     @property
     def total_bytes(self) -> Quantity:
@@ -49,8 +57,13 @@ def check_fit(
     summary: Summary, capacity: int, *, maximize: str | None = None, reserve: int = 0
 ) -> Fit:
     """`reserve` is a term of the user's own, for what a verdict leaves out."""
+    assumed = assume_dimensions(summary.graph, but=maximize)
+    if assumed:
+        summary = summarize(bind(summary.graph, assumed), summary.memory.policy)
     fit = Fit(summary, capacity, _terms(summary, reserve))
-    return fit if maximize is None else _maximize(fit, maximize, reserve)
+    if maximize is not None:
+        fit = _maximize(fit, maximize, reserve)
+    return replace(fit, assumed=assumed, notes=(*fit.notes, *past_limits(fit.summary.graph)))
 
 
 def _terms(summary: Summary, reserve: int) -> dict[str, Quantity]:
@@ -61,7 +74,8 @@ def _terms(summary: Summary, reserve: int) -> dict[str, Quantity]:
     named = {}
     if not memory.peak.is_range and not memory.located_at:
         named = bytes_by(lambda value: value.term, (value for value in memory.live if value.term))
-        for name in summary.terms:
+        among_weights = {value.term for value in stored_values(summary.graph, "weight")}
+        for name in (term for term in summary.terms if term not in among_weights):
             terms[name] = add_up(part[name] for part in (terms, named) if name in part)
     terms["activations"] = memory.peak
     if named:
@@ -84,9 +98,14 @@ def _maximize(fit: Fit, name: str, reserve: int) -> Fit:
 
     def fit_at(size: int) -> Fit:
         summary = summarize(bind(graph, {name: size}), fit.summary.memory.policy)
-        return check_fit(summary, fit.capacity_bytes, reserve=reserve)
+        return Fit(summary, fit.capacity_bytes, _terms(summary, reserve))
 
     found = find_largest(lambda size: verdict_at(size) == "fits", dimension.lo, dimension.hi)
+    limit = stated_limit(graph, name)
+    if limit is not None and found.value is not None and dimension.lo <= limit < found.value:
+        room = "has no limit" if found.value == UNLIMITED else f"would allow {found.value:,}"
+        note = f"{name}={limit} is the most that the model is made for; memory {room}."
+        return replace(fit_at(limit), largest={name: limit}, notes=(note,))
     if found.value is None:
         if verdict_at(dimension.lo) == "does-not-fit":
             return replace(fit_at(dimension.lo), notes=(f"Not even {name}={dimension.lo} fits.",))

@@ -51,7 +51,10 @@ class _Reader:
             "Parameters are counted as stored, so a packed word is one. MLC's serving engine "
             "reserves twice the largest function, and workspaces besides."
         )
-        return builder.finish(buffers)
+        graph = builder.finish(buffers)
+        if limit := self._setting("context_window_size"):
+            graph.stated["max_context"] = limit
+        return graph
 
     def _setting(self, key: str) -> int | None:
         """MLC writes -1 for "none"."""

@@ -2,43 +2,66 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorgauge.devices import Device
 from tensorgauge.fit.verdict import LEFT_OUT, Fit
 from tensorgauge.quantity import Quantity
 from tensorgauge.report.document import Bar, Block, Column, CsvCell, Document, Table, Text
-from tensorgauge.report.figures import binding_hint, csv_cell, describe_bytes, gap_blocks, in_full
+from tensorgauge.report.figures import (
+    binding_hint,
+    csv_cell,
+    describe_bytes,
+    gap_blocks,
+    in_full,
+    settings,
+)
 from tensorgauge.report.model import model_title
+from tensorgauge.report.serving import serving_blocks, serving_data, serving_rows
 from tensorgauge.units import format_bytes
 
+if TYPE_CHECKING:
+    from tensorgauge.serving import Serving
 
-def fit_document(fit: Fit, device: Device | None = None) -> Document:
+
+def fit_document(
+    fit: Fit, device: Device | None = None, serving: Serving | None = None
+) -> Document:
     return Document(
         "fit",
         model_title(fit.summary.graph),
-        lambda: _blocks(fit, device),
-        lambda: _data(fit, device),
-        lambda: _rows(fit),
+        lambda: _blocks(fit, device, serving),
+        lambda: _data(fit, device) | ({"serving": serving_data(serving)} if serving else {}),
+        lambda: itertools.chain(_rows(fit), serving_rows(serving) if serving else ()),
     )
 
 
-def _blocks(fit: Fit, device: Device | None) -> Iterator[Block]:
+def _blocks(fit: Fit, device: Device | None, serving: Serving | None) -> Iterator[Block]:
     yield _verdict(fit, device)
     for name, size in fit.largest.items():
         yield Text(f"Largest {name} that fits: {size:,}", "good")
-    yield from (Text(note, "warning") for note in fit.notes)
+    yield from (Text(note, "warning") for note in (*_assumptions(fit), *fit.notes))
     yield _terms(fit)
     yield from binding_hint(fit.summary.graph, fit.total_bytes.symbols)
+    if serving:
+        yield from serving_blocks(serving)
     yield Text(f"Policy: graph order, {fit.summary.memory.policy.describe()}.", "quiet")
     yield Text(f"Left out: {', '.join(LEFT_OUT)}. --reserve SIZE allows for them.", "quiet")
     if device and device.memory:
         origin = "second-hand, from" if device.memory.second_hand else "from"
         yield Text(f"The capacity is {origin} {device.memory.source}.", "quiet")
-    yield from gap_blocks(fit.summary.gaps)
+    yield from gap_blocks(fit.gaps)
     yield from (Text(note, "quiet") for note in fit.summary.graph.notes)
+
+
+def _assumptions(fit: Fit) -> Iterator[str]:
+    if fit.assumed:
+        longest = ", the longest that the model is made for" if "context" in fit.assumed else ""
+        flags = " ".join(f"--dim {name}=N" for name in fit.assumed)
+        yield f"Assumed: {settings(fit.assumed)}{longest}. For other sizes add {flags}."
 
 
 def _verdict(fit: Fit, device: Device | None) -> Text:
@@ -89,10 +112,11 @@ def _data(fit: Fit, device: Device | None) -> dict[str, Any]:
         "total_bytes": fit.total_bytes.to_dict(),
         "largest": fit.largest,
         "dims": graph.bound,
+        "assumed": fit.assumed,
         "policy": asdict(fit.summary.memory.policy),
         "left_out": list(LEFT_OUT),
-        "gaps": [gap.to_dict() for gap in fit.summary.gaps],
-        "notes": [*fit.notes, *graph.notes],
+        "gaps": [gap.to_dict() for gap in fit.gaps],
+        "notes": [*_assumptions(fit), *fit.notes, *graph.notes],
     }
 
 
@@ -102,3 +126,4 @@ def _rows(fit: Fit) -> Iterator[Sequence[CsvCell]]:
     yield ("capacity", fit.capacity_bytes)
     yield ("verdict", fit.verdict)
     yield from ((f"largest {name}", size) for name, size in fit.largest.items())
+    yield from ((f"assumed {name}", size) for name, size in fit.assumed.items())

@@ -16,7 +16,7 @@ def read_module(module: Object, title: str, options: ReadOptions) -> Graph:
     functions = _functions(module)
     relax = {name: f for name, f in functions.items() if f.type_name == "Function"}
     builder = Builder("", "relax")
-    name = _choose_entry(relax, getattr(options, "function", None), builder.notes)
+    name = _choose_entry(relax, options.function, builder.notes)
     builder.name = f"{title}:{name}" if title else name
     graph = builder.finish(Translation(functions, builder).entry(relax[name]))
     if attribute(relax[name], "num_input") is None and len(graph.inputs) > 1:

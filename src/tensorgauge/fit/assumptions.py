@@ -1,0 +1,28 @@
+"""The sizes at which a language model is judged when the user gives none. Each one is reported."""
+
+from __future__ import annotations
+
+from tensorgauge.ir import Graph
+
+_LANGUAGE_MODELS = ("llm", "mlc")
+
+
+def stated_limit(graph: Graph, name: str) -> int | None:
+    """The most that the model is made for. Unlike a dimension's range, it may be exceeded."""
+    return graph.stated.get(f"max_{name}")
+
+
+def assume_dimensions(graph: Graph, but: str | None = None) -> dict[str, int]:
+    """One sequence, as long as the model takes. Any other model's open sizes stay formulas."""
+    if graph.source not in _LANGUAGE_MODELS:
+        return {}
+    usual = {"batch": 1, "context": stated_limit(graph, "context")}
+    return {n: size for n, size in usual.items() if size and n in graph.dimensions and n != but}
+
+
+def past_limits(graph: Graph) -> list[str]:
+    return [
+        f"{name}={size} is more than the {limit:,} that the model is made for."
+        for name, size in graph.bound.items()
+        if (limit := stated_limit(graph, name)) is not None and size > limit
+    ]

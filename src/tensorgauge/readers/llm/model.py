@@ -1,0 +1,41 @@
+"""Everything that is known of a language model, from which its graphs are built."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tensorgauge.ir import DType
+from tensorgauge.quantity import Gap
+from tensorgauge.readers.llm.decoder import Decoder
+from tensorgauge.readers.llm.storage import Storage
+from tensorgauge.readers.llm.tensors import Tensor
+
+
+@dataclass(slots=True)
+class LanguageModel:
+    title: str
+    decoder: Decoder | None  # None if the architecture is not known
+    storage: Storage
+    activation_type: DType
+    cache_type: DType
+    other_weights: list[Tensor] = field(default_factory=list)  # stored, but used by no node
+    unsized: list[str] = field(default_factory=list)  # parts whose weights are not known
+    gaps: list[Gap] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)  # the files that were read
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """One device's part: a stage of `stages`, with its matrices split over `shards` devices."""
+
+    shards: int = 1
+    stages: int = 1
+    stage: int = 0
+
+    def layers(self, count: int) -> range:
+        return range(self.stage * count // self.stages, (self.stage + 1) * count // self.stages)
+
+
+WHOLE = Share()

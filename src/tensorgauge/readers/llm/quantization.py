@@ -1,0 +1,168 @@
+"""How a config's `quantization_config` stores each matrix, for when no header says so."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tensorgauge.ir import DType, dtype
+from tensorgauge.readers.llm.config import Config
+from tensorgauge.readers.llm.decoder import Style
+from tensorgauge.readers.llm.names import translate
+from tensorgauge.readers.llm.tensors import Encoding
+
+# What a weight is for. Schemes differ in which of these they touch.
+Use = Literal["linear", "expert", "head", "embedding", "router", "vector"]
+Encode = Callable[[int, int], Encoding]  # from the rows (outputs) and columns of one matrix
+
+_FLOAT8 = dtype("float8_e4m3fn")
+_FLOAT4 = dtype("float4_e2m1fn")
+
+
+class _UndescribedError(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Scheme:
+    name: str
+    encode: Encode
+    uses: tuple[Use, ...] = ("linear", "expert")
+    skipped: Sequence[str] = ()  # the graph's names; "*" stands for any layer number
+
+    def encoding(self, name: str, shape: tuple[int, ...], use: Use) -> Encoding | None:
+        """None for a weight that stays as it is."""
+        spellings = (f".{name}", "." + re.sub(r"^layers\.\d+", "layers.*", name))
+        if use not in self.uses or any(f".{s}." in n for s in self.skipped for n in spellings):
+            return None
+        # Each expert's gate and up projections are matrices of their own.
+        halves = 2 if use == "expert" and "gate_up" in name else 1
+        one = self.encode(shape[-2] // halves, shape[-1])
+        return one._replace(scale_bytes=one.scale_bytes * halves * math.prod(shape[:-2]))
+
+
+def read_scheme(stated: Mapping[str, Any], style: Style, float_bytes: int) -> Scheme:
+    """One that is not described gives every matrix a type of unknown width."""
+    config = Config(stated)
+    bits_and_bytes = config.get("load_in_4bit") or config.get("load_in_8bit")
+    method = str(config.get("quant_method") or ("bitsandbytes" if bits_and_bytes else "mlx"))
+    try:
+        if method not in _METHODS or config.get("dynamic"):
+            raise _UndescribedError
+        uses = _USES.get(method, ("linear", "expert"))
+        uses += ("head",) if config.get("lm_head") or method == "compressed-tensors" else ()
+        return Scheme(method, _METHODS[method](config, float_bytes), uses, _skipped(config, style))
+    except _UndescribedError:
+        unknown = Encoding(dtype(f"{method} quantisation"))
+        return Scheme(method, lambda rows, columns: unknown)
+
+
+def _skipped(config: Config, style: Style) -> list[str]:
+    keys = ("modules_to_not_convert", "llm_int8_skip_modules", "ignore", "ignored_layers")
+    names = []
+    for entry in (str(entry) for key in keys for entry in config.entries(key)):
+        # Only the plainest patterns are understood; none from a file is ever run.
+        plain = entry.removeprefix("re:").replace("\\.", ".").removesuffix("$")
+        plain = plain.removeprefix(".*").removesuffix(".*").strip(".*")
+        if not re.fullmatch(r"[\w.*]*", plain):
+            raise _UndescribedError
+        usual = translate(plain, style).weight.removesuffix(".weight")
+        names.append(usual or re.sub(r"^((model|language_model)\.)*", "", plain))
+    return names
+
+
+def _groups(columns: int, group_size: int) -> int:
+    return -(-columns // group_size) if group_size else 1
+
+
+def _group_size(config: Config) -> int:
+    return 0 if config.get("group_size") == -1 else config.optional_size("group_size")
+
+
+def _integers(bits: int) -> DType:
+    if bits > 8:
+        raise _UndescribedError
+    return dtype(f"int{bits}")
+
+
+def _grouped(config: Config, index_bytes: int) -> Encode:
+    """GPTQ and AWQ: a 16-bit scale and a packed zero point for each group of each row."""
+    config = Config(config.stated, {"bits": 4, "group_size": 128})
+    bits, group_size = config.size("bits"), _group_size(config)
+    element = _integers(bits)
+
+    def encode(rows: int, columns: int) -> Encoding:
+        groups = rows * _groups(columns, group_size)
+        return Encoding(element, 2 * groups + groups * bits // 8 + index_bytes * columns)
+
+    return encode
+
+
+def _bitsandbytes(config: Config, float_bytes: int) -> Encode:
+    if not (config.flag("load_in_4bit") or config.flag("_load_in_4bit")):
+        return lambda rows, columns: Encoding(dtype("int8"), 4 * rows)
+
+    def encode(rows: int, columns: int) -> Encoding:
+        blocks, code_book = _groups(rows * columns, 64), 16 * 4
+        if config.flag("bnb_4bit_use_double_quant"):
+            return Encoding(_FLOAT4, code_book + blocks + 4 * _groups(blocks, 256) + 256 * 4)
+        return Encoding(_FLOAT4, code_book + 4 * blocks)
+
+    return encode
+
+
+def _blocks(element: DType, block: Sequence[Any], scale_bytes: int) -> Encode:
+    """One scale for each block of so many rows and columns, where 0 is all of them."""
+    if len(block) != 2:
+        raise _UndescribedError
+    height, width = (Config({"block size": size}).optional_size("block size") for size in block)
+    return lambda rows, columns: Encoding(
+        element, scale_bytes * _groups(rows, height) * _groups(columns, width)
+    )
+
+
+def _compressed_tensors(config: Config, float_bytes: int) -> Encode:
+    groups = list(config.table("config_groups").values())
+    if (
+        len(groups) != 1
+        or not isinstance(groups[0], dict)
+        or groups[0].get("targets") != ["Linear"]
+    ):
+        raise _UndescribedError
+    weights = Config(Config(groups[0]).table("weights"))
+    is_float, bits = weights.get("type") == "float", weights.optional_size("num_bits")
+    block = {
+        "tensor": (0, 0),
+        "channel": (1, 0),
+        "group": (1, _group_size(weights)),
+        "block": weights.entries("block_structure"),
+    }.get(str(weights.get("strategy")))
+    if not bits or block is None or weights.get("symmetric") is False or (is_float and bits != 8):
+        raise _UndescribedError
+    return _blocks(_FLOAT8 if is_float else _integers(bits), block, float_bytes)
+
+
+def _mlx(config: Config, float_bytes: int) -> Encode:
+    """A scale and an offset for each group."""
+    is_uniform = set(config.stated) - {"mode"} == {"bits", "group_size"}
+    if not is_uniform or config.get("mode") not in (None, "affine"):
+        raise _UndescribedError
+    return _blocks(_integers(config.size("bits")), (1, config.size("group_size")), 2 * float_bytes)
+
+
+_METHODS: dict[str, Callable[[Config, int], Encode]] = {
+    "gptq": lambda config, _: _grouped(config, index_bytes=4),
+    "awq": lambda config, _: _grouped(config, index_bytes=0),
+    "fp8": lambda config, _: _blocks(_FLOAT8, config.entries("weight_block_size") or (0, 0), 4),
+    "mxfp4": lambda config, _: _blocks(_FLOAT4, (1, 32), 1),
+    "bitsandbytes": _bitsandbytes,
+    "compressed-tensors": _compressed_tensors,
+    "mlx": _mlx,
+}
+_USES: dict[str, tuple[Use, ...]] = {
+    "mxfp4": ("expert",),
+    "mlx": ("linear", "expert", "head", "embedding", "router"),
+}

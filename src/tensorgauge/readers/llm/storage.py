@@ -1,0 +1,94 @@
+"""How each weight is stored: by the user's word, by a checkpoint's headers, or by the config."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tensorgauge.ir import DType, dtype
+from tensorgauge.readers.llm import names
+from tensorgauge.readers.llm.decoder import Decoder
+from tensorgauge.readers.llm.gguf import Block
+from tensorgauge.readers.llm.quantization import Scheme, Use
+from tensorgauge.readers.llm.tensors import Encoding, Tensor
+
+_EMBEDDING, _HEAD = "embed_tokens.weight", "lm_head.weight"
+
+
+class Storage(Protocol):
+    def encoding(self, name: str, shape: tuple[int, ...], use: Use) -> Encoding | None:
+        """For the whole weight, before any sharding. None if the checkpoint has no such weight."""
+
+
+@dataclass(frozen=True, slots=True)
+class Uniform:
+    """Every weight in one type. ggml's block types leave vectors in float32."""
+
+    element: DType | Block
+
+    def encoding(self, name: str, shape: tuple[int, ...], use: Use) -> Encoding:
+        if isinstance(self.element, DType):
+            return Encoding(self.element)
+        if len(shape) < 2 or use == "router":
+            return Encoding(dtype("float32"))
+        return self.element.encode(math.prod(shape))
+
+
+@dataclass(frozen=True, slots=True)
+class Quantized:
+    scheme: Scheme
+    element: DType
+
+    def encoding(self, name: str, shape: tuple[int, ...], use: Use) -> Encoding:
+        return self.scheme.encoding(name, shape, use) or Encoding(self.element)
+
+
+class Checkpoint:
+    """Matches a checkpoint's tensors to the weights that it is asked about."""
+
+    def __init__(self, tensors: Sequence[Tensor], decoder: Decoder, *, ties: bool) -> None:
+        self.not_loaded: list[Tensor] = []
+        self.mismatched: dict[str, None] = {}  # asked for, but absent or of another size
+        self._groups: dict[str, list[tuple[Tensor, bool]]] = {}
+        self._matched: dict[str, Encoding] = {}
+        for tensor in tensors:
+            name = names.translate(tensor.name, decoder.style)
+            # Layers past the last predict further tokens, for speculative decoding alone.
+            is_extra = decoder.latent and (name.layer or 0) >= decoder.layers
+            if is_extra or names.is_recomputed(tensor.name):
+                self.not_loaded.append(tensor)
+            else:
+                self._groups.setdefault(name.weight, []).append((tensor, name.is_payload))
+        if ties and decoder.tied and _HEAD in self._groups:
+            head = self._groups.pop(_HEAD)
+            if self._groups.setdefault(_EMBEDDING, head) is not head:
+                self.not_loaded += (tensor for tensor, _ in head)
+
+    def encoding(self, name: str, shape: tuple[int, ...], use: Use) -> Encoding | None:
+        if name not in self._matched:
+            found = _encoding(self._groups.get(name, ()), math.prod(shape))
+            if found is None:
+                self.mismatched[name] = None
+                return None
+            self._matched[name] = found
+        return self._matched[name]
+
+    def unmatched(self) -> list[Tensor]:
+        groups = (group for name, group in self._groups.items() if name not in self._matched)
+        return [tensor for group in groups for tensor, _ in group]
+
+
+def _encoding(group: Sequence[tuple[Tensor, bool]], elements: int) -> Encoding | None:
+    payload = [tensor for tensor, is_payload in group if is_payload]
+    if not payload:
+        return None
+    element = min((tensor.encoding.dtype for tensor in payload), key=lambda d: d.bits or 0)
+    if sum(tensor.elements for tensor in payload) != elements:
+        bits, rest = divmod(8 * sum(tensor.nbytes for tensor in payload), elements)
+        if rest or not 1 <= bits <= 8 or len(payload) == len(group):  # packed values have scales
+            return None
+        element = dtype(f"int{bits}")
+    total = sum(tensor.nbytes for tensor, _ in group)
+    return Encoding(element, total - -(-elements * (element.bits or 0) // 8))

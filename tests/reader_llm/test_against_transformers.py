@@ -1,0 +1,159 @@
+import pytest
+from support.language_models import (
+    LLAMA_8B,
+    LLAMA_70B,
+    SMALL,
+    VARIANTS,
+    write_config,
+)
+
+import tensorgauge
+from tensorgauge import readers
+from tensorgauge.ir import verify
+from tensorgauge.readers.llm.families import FAMILIES
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
+
+BATCH, CONTEXT = 2, 11
+
+
+def real_model(folder, device="cpu", auto=transformers.AutoModelForCausalLM, **options):
+    config = transformers.AutoConfig.from_pretrained(folder)
+    with torch.device(device):
+        return auto.from_config(config, **options).eval()
+
+
+def parameters(model):
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def cache_bytes(cache):
+    held = (item for layer in cache.layers for item in vars(layer).values())
+    return sum(item.nbytes for item in held if torch.is_tensor(item) and item.ndim > 1)
+
+
+def counted_macs(model, tokens, **inputs):
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        model(torch.zeros(BATCH, tokens, dtype=torch.long), logits_to_keep=1, **inputs)
+    by_module = counter.get_flop_counts()
+    # The rotary table is an outer product of positions and frequencies, written as a matmul.
+    table = sum(sum(ops.values()) for name, ops in by_module.items() if name.endswith("rotary_emb"))
+    return (counter.get_total_flops() - table) // 2
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_parameters_cache_and_macs_equal_the_real_models(tmp_path, variant):
+    folder = write_config(tmp_path, VARIANTS[variant])
+    model = real_model(folder, attn_implementation="eager", experts_implementation="eager")
+    verify(readers.load(folder))
+    report = tensorgauge.analyze(folder).bind(batch=BATCH, context=CONTEXT)
+    assert not report.gaps
+    assert report.parameters.value == parameters(model)
+    assert report.macs.value == counted_macs(model, CONTEXT)
+    cache = transformers.StaticCache(model.config, max_cache_len=CONTEXT)
+    counted_macs(model, CONTEXT, past_key_values=cache)
+    assert report.terms["kv_cache"].value == cache_bytes(cache)
+
+
+@pytest.mark.parametrize("variant", ["llama", "gemma2", "mixtral", "deepseek_v3", "gpt2"])
+@pytest.mark.parametrize("chunk", [1, 3])
+def test_a_later_step_does_the_real_models_macs(tmp_path, variant, chunk):
+    if variant.startswith("deepseek") and chunk == 1:
+        chunk = 2  # transformers expands the whole latent cache for one token too; servers do not
+    folder = write_config(tmp_path, VARIANTS[variant])
+    model = real_model(folder, attn_implementation="eager", experts_implementation="eager")
+    cache = transformers.DynamicCache(config=model.config)
+    counted_macs(model, CONTEXT - chunk, past_key_values=cache)
+    report = tensorgauge.analyze(folder, dims={"batch": BATCH, "context": CONTEXT, "chunk": chunk})
+    assert report.macs.value == counted_macs(model, chunk, past_key_values=cache)
+
+
+@pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"ministral"}))
+def test_the_defaults_are_those_of_transformers(tmp_path, family):
+    """It cannot build Ministral from its own defaults, which are Mistral's."""
+    folder = write_config(tmp_path, {"model_type": family})
+    model = real_model(folder, "meta")
+    report = tensorgauge.analyze(folder)
+    assert report.parameters.value == parameters(model)
+    assert readers.load(folder).stated["max_context"] == model.config.max_position_embeddings
+    assert any("transformers' defaults" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        LLAMA_8B,
+        LLAMA_70B | {"num_hidden_layers": 4},
+        *(
+            {"model_type": family, "dtype": "bfloat16", "num_hidden_layers": 7}
+            for family in ("mistral", "qwen3", "gemma2", "gemma3_text")
+        ),
+        {"model_type": "deepseek_v3", "dtype": "bfloat16", "num_hidden_layers": 3},
+    ],
+    ids=lambda config: config["model_type"],
+)
+def test_full_size_bytes_on_the_meta_device(tmp_path, config):
+    folder, context = write_config(tmp_path, config), 5000
+    model = real_model(folder, "meta", attn_implementation="eager")
+    cache = transformers.StaticCache(model.config, max_cache_len=context)
+    tokens = torch.zeros(3, context, dtype=torch.long, device="meta")
+    model(tokens, past_key_values=cache, logits_to_keep=1)
+    report = tensorgauge.analyze(folder, dims={"batch": 3, "context": context})
+    assert report.terms["kv_cache"].value == cache_bytes(cache)
+    assert report.weight_bytes.value == sum(parameter.nbytes for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("use_head", [False, True])
+def test_gemma_3_with_its_image_encoder(tmp_path, use_head):
+    vision = {"hidden_size": 24, "intermediate_size": 40, "num_hidden_layers": 2, "patch_size": 14}
+    vision |= {"num_attention_heads": 2, "image_size": 56, "vision_use_head": use_head}
+    config = {"model_type": "gemma3", "text_config": SMALL, "vision_config": vision}
+    folder = write_config(tmp_path, config | {"mm_tokens_per_image": 4})
+    model = real_model(folder, auto=transformers.AutoModelForImageTextToText)
+    assert tensorgauge.analyze(folder).parameters.value == parameters(model)
+    model.save_pretrained(folder)
+    report = tensorgauge.analyze(folder)
+    assert (report.parameters.value, report.gaps) == (parameters(model), [])
+
+
+@pytest.mark.parametrize(
+    ("name", "auto"),
+    [
+        ("LlamaModel", "AutoModel"),
+        ("LlamaForSequenceClassification", "AutoModelForSequenceClassification"),
+    ],
+)
+def test_other_heads(tmp_path, name, auto):
+    folder = write_config(tmp_path, VARIANTS["llama"] | {"architectures": [name], "num_labels": 5})
+    model = real_model(folder, "meta", getattr(transformers, auto))
+    assert tensorgauge.analyze(folder).parameters.value == parameters(model)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_saved_tensor_finds_its_layer(tmp_path, variant):
+    model = real_model(write_config(tmp_path, VARIANTS[variant])).to(torch.float16)
+    model.save_pretrained(tmp_path, max_shard_size="100KB")
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1
+    report = tensorgauge.analyze(tmp_path)
+    assert not report.gaps and not any("Tensors that" in note for note in report.notes)
+    assert report.parameters.value == parameters(model)
+    assert report.weight_bytes.value == sum(parameter.nbytes for parameter in model.parameters())
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_published_checkpoints(name):
+    from huggingface_hub import snapshot_download
+
+    folder = snapshot_download(name, allow_patterns=["config.json", "model.safetensors"])
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    report = tensorgauge.analyze(folder, dims={"batch": BATCH, "context": CONTEXT})
+    assert not report.gaps
+    assert report.parameters.value == parameters(model)
+    assert report.weight_bytes.value == sum(parameter.nbytes for parameter in model.parameters())
+    cache = transformers.DynamicCache(config=model.config)
+    assert report.macs.value == counted_macs(model, CONTEXT, past_key_values=cache)
+    assert report.terms["kv_cache"].value == cache_bytes(cache)
