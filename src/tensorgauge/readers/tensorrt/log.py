@@ -9,32 +9,29 @@ from __future__ import annotations
 import re
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from tensorgauge import textio
-from tensorgauge.readers.tensorrt import kernels, layer_lines, matching, profiles, reformats
+from tensorgauge.readers.tensorrt import kernels, layer_lines, matching, profiles
+from tensorgauge.readers.tensorrt.listing import Build, Listing
 from tensorgauge.readers.tensorrt.records import (
     Engine,
     Layer,
     OnnxNode,
     Profile,
-    Reformat,
     Sizes,
     Timing,
     engine_of,
 )
+from tensorgauge.readers.tensorrt.searching import line_numbers, lines_with
 from tensorgauge.readers.tensorrt.spelling import message_of
-
-_Tag = TypeVar("_Tag")
 
 _PARSER_RUNS = "Searching for input: "
 _BUILD_STARTS = (_PARSER_RUNS, "Applying generic optimizations", "Timing Runner: ", "Autotuning ")
 _MATRIX_NODE = re.compile(r" \[(?:Conv|ConvTranspose|Gemm|MatMul)\] inputs: \[")
 _COUNT = re.compile(r": ([0-9]{1,19})\b")
-_WEIGHTS = re.compile(r"Total Weights Memory: ([0-9]{1,19})\b")
 _CLOSE_READING_CHARS = 1 << 20  # after the last line of interest
 _SUMMARY_PIECES = 64
 _SUMMARY_LEAD_CHARS = 1 << 14
@@ -46,17 +43,6 @@ class Log:
     engines: list[Engine]
     profiles: list[Profile]
     started_build: bool  # verbose output follows the last listing
-    listed: bool  # some engine comes from a listing, not from a profile
-
-
-@dataclass(slots=True)
-class _Build:
-    """What the builder said about one engine. Lists have an entry per optimization profile."""
-
-    reformats: dict[str, Reformat] = field(default_factory=dict)
-    layer_counts: list[int] = field(default_factory=list)
-    activation_bytes: dict[int, int] = field(default_factory=dict)
-    summary: str = ""
 
 
 def read_log(path: Path, on_progress: textio.OnProgress | None = None) -> Log:
@@ -66,35 +52,11 @@ def read_log(path: Path, on_progress: textio.OnProgress | None = None) -> Log:
     log = scanner.finish()
     layers = (layer for engine in log.engines for layer in engine.layers)
     kernels.name_from_trials(layers, textio.read_blocks(path))
-    for line in _line_numbers(path, scanner.broken[:_MOST_BROKEN_LINES]):
+    for line in line_numbers(path, scanner.broken[:_MOST_BROKEN_LINES]):
         warnings.warn(f"{path}: line {line} is broken, and is left out", stacklevel=1)
     for message in scanner.warnings:
         warnings.warn(f"{path}: {message}", stacklevel=1)
     return log
-
-
-def _line_numbers(path: Path, offsets: list[int]) -> Iterable[int]:
-    """Counted only when there is something to report, since counting slows every log."""
-    pending = deque(sorted(offsets))
-    blocks = textio.read_blocks(path)
-    start, line = 0, 1
-    while pending and (block := next(blocks, None)) is not None:
-        while pending and pending[0] < start + len(block):
-            yield line + block.count("\n", 0, pending.popleft() - start)
-        start, line = start + len(block), line + block.count("\n")
-
-
-def _lines_with(text: str, needles: Mapping[str, _Tag]) -> list[tuple[int, int, _Tag]]:
-    """The start and end of each line that holds a needle, with the first such needle's tag."""
-    found: dict[int, tuple[int, int, _Tag]] = {}
-    for needle, tag in needles.items():
-        position = text.find(needle)
-        while position >= 0:
-            start = text.rfind("\n", 0, position) + 1
-            end = (text.find("\n", position) + 1) or len(text)
-            found.setdefault(start, (start, end, tag))
-            position = text.find(needle, end)
-    return [found[start] for start in sorted(found)]
 
 
 def _count_in(line: str) -> int:
@@ -114,10 +76,10 @@ class _Scanner:
         self._recent: deque[str] = deque(maxlen=_SUMMARY_PIECES)
         self._onnx_nodes: dict[str, OnnxNode] = {}
         self._input_shapes: dict[str, Sizes] = {}
-        self._build = _Build()
+        self._build = Build()
         # TensorRT 10 may build several candidates, and lists only the fastest.
-        self._candidates: list[_Build] = []
-        self._listing: _Listing | None = None
+        self._candidates: list[Build] = []
+        self._listing: Listing | None = None
         self._table: profiles.TableReader | None = None
         self._samples: list[Timing] = []
         self._landmarks: dict[str, Callable[[str], None]] = {
@@ -140,7 +102,7 @@ class _Scanner:
         if not self._offset:
             self._trtexec_runs = block.lstrip().startswith("&&&& RUNNING")
         position = 0
-        for start, end, handle in _lines_with(block, self._landmarks):
+        for start, end, handle in lines_with(block, self._landmarks):
             self._between(block[position:start], self._offset + position)
             self._line_offset = self._offset + start
             handle(block[start:end])
@@ -159,10 +121,9 @@ class _Scanner:
         self._close_table()
         self._close_listing()
         self._close_samples()
-        listed = any(layer.type for engine in self._engines for layer in engine.layers)
-        return Log(self._engines, self._profiles, self._building, listed)
+        return Log(self._engines, self._profiles, self._building)
 
-    def _end_at(self, listing: _Listing) -> None:
+    def _end_at(self, listing: Listing) -> None:
         """The log ends with this listing, which nothing then marks as whole."""
         count, expected = len(listing.engine.layers), sum(listing.build.layer_counts)
         if not (listing.inspected or listing.last_broken or count < max(expected, 1)):
@@ -205,7 +166,7 @@ class _Scanner:
 
     def _read_closely(self, text: str, offset: int) -> None:
         position = self._take_rows(text, 0, offset)
-        for start, end, handle in _lines_with(text, self._details):
+        for start, end, handle in lines_with(text, self._details):
             if start >= position:
                 self._line_offset = offset + start
                 handle(text[start:end])
@@ -261,7 +222,7 @@ class _Scanner:
         self._build.summary = "".join(self._recent)
         self._recent.clear()
         self._candidates = [*self._candidates[-1:], self._build]
-        self._build = _Build()
+        self._build = Build()
         self._building = self._building or " [V] " in line
         self._keep_reading()
 
@@ -275,14 +236,14 @@ class _Scanner:
         if "Engine Layer Information" in line:
             self._open_listing(len(line))
 
-    def _open_listing(self, header_length: int) -> _Listing:
+    def _open_listing(self, header_length: int) -> Listing:
         self._close_table()
         self._close_listing()
         self._close_samples()
-        if not self._candidates or self._build != _Build():
+        if not self._candidates or self._build != Build():
             self._on_built("")
         build = self._candidates[-1]
-        self._listing = _Listing(Engine(onnx_nodes=self._onnx_nodes), build)
+        self._listing = Listing(Engine(onnx_nodes=self._onnx_nodes), build)
         self._listing.end = self._line_offset + header_length
         self._candidates, self._onnx_nodes, self._input_shapes = [], {}, {}
         self._building = False
@@ -377,45 +338,3 @@ class _Scanner:
             engine.profile = profile
         else:
             self._engines.append(engine_of(profile))
-
-
-@dataclass(slots=True)
-class _Listing:
-    engine: Engine
-    build: _Build
-    end: int = 0  # offset of the end of its last line
-    inspected: bool = False  # in the inspector's form, whose closing line is yet to come
-    last_broken: bool = False
-    repeats: Engine | None = None  # trtexec --dumpLayerInfo lists a built engine again
-    _names: set[str] = field(default_factory=set)
-
-    def names(self) -> set[str]:
-        self._names = self._names or {layer.name for layer in self.engine.layers}
-        return self._names
-
-    def reaches(self, end: int, recent: deque[str]) -> bool:
-        """Whether nothing follows it but blanks, or the start of a line that was cut."""
-        rest = end - self.end
-        if self.inspected or rest == 0:
-            return True
-        tail = recent[-1][-rest:] if recent and rest < 200 else "more\n"
-        return not tail[: tail.rfind("\n") + 1].strip() and len(message_of(tail)) < len("Layer(")
-
-    def merge_if_repeated(self) -> bool:
-        first, layers = self.repeats, self.engine.layers
-        if first is None or not any(layer.name in self.names() for layer in first.layers):
-            return False
-        if any(layer.parameters for layer in layers):
-            first.layers = layers
-        first.input_shapes = self.engine.input_shapes or first.input_shapes
-        return True
-
-    def completed(self) -> Engine:
-        engine, build = self.engine, self.build
-        engine.layers = reformats.with_unlisted(engine.layers, build.reformats)
-        kernels.name_from_summary(engine.layers, build.summary)
-        if build.activation_bytes:
-            engine.stated["activation_bytes"] = max(build.activation_bytes.values())
-        if weights := _WEIGHTS.findall(build.summary):
-            engine.stated["weight_bytes"] = int(weights[-1])
-        return engine
