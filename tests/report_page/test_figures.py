@@ -50,7 +50,7 @@ def test_the_verdict_turns_at_the_same_size_as_the_command(page_of, run_on):
         set_dims(page, batch=batch)
         assert page.get_attribute("#verdict", "data-verdict") == verdict
         printed = run_on(blocks(), "fit", *flags, *(["--dim", f"batch={batch}"] if batch else []))
-        assert page.inner_text("#verdict .sentence") in printed.out
+        assert page.inner_text("#verdict .sentence > :first-child") in printed.out
 
 
 def test_a_report_gives_a_verdict_once_it_has_a_capacity(page_of):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -16,26 +17,26 @@ if TYPE_CHECKING:
 
 def with_drawings(
     document: Document,
-    summary: Summary,
+    summary: Summary | Callable[[], Summary],
     *,
     device: Device | None = None,
     fit: Fit | None = None,
     profile: Profile | None = None,
 ) -> Document:
-    """With `fit`, `summary` is the one that was given to `check_fit`.
+    """With `fit`, `summary` may leave open what the fit has bound, so that the page can vary it."""
 
-    A dimension that was maximised is still unbound in it, so the page can vary it.
-    """
+    def model() -> Summary:
+        return summary() if callable(summary) else summary
 
     def page() -> str:
         from tensorgauge.report.html.model_page import render_model_page
 
-        return render_model_page(document, summary, device, fit, profile)
+        return render_model_page(document, model(), device, fit, profile)
 
     def dot() -> str:
         from tensorgauge.report.graph_drawing import model_dot
 
-        return model_dot(fit.summary if fit else summary)
+        return model_dot(fit.summary if fit else model())
 
     def svg() -> str:
         from tensorgauge.report.dot import to_svg

@@ -15,7 +15,7 @@ _LARGEST_EXACT = 2**53
 
 def render_page(document: Document) -> str:
     rows = [[_cell(cell) for cell in row] for row in document.rows()]
-    sections = [render_blocks(document.blocks()), _drawing(document)]
+    sections = [render_blocks(document.blocks(), gaps_first=True), _drawing(document)]
     if len(rows) > 1:
         fallback = "<noscript>This table needs JavaScript; --format csv has its rows.</noscript>"
         sections.append(card("All rows", fallback, id="rows"))

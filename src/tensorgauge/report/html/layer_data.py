@@ -14,7 +14,7 @@ from tensorgauge.report.html.formulas import Formulas, Interned
 from tensorgauge.report.plain import printable
 from tensorgauge.summary import Summary
 
-_FIRST_SHOWN = 24  # boxes in the graph
+_FIRST_SHOWN = 60  # boxes in the graph
 _FAMILIES: dict[type[ops.Op], str] = {
     ops.Contraction: "matrix",
     ops.Recurrent: "matrix",

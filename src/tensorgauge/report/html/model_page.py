@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorgauge.devices import Device, builtin_devices
-from tensorgauge.fit import Fit, check_fit
-from tensorgauge.fit.verdict import LEFT_OUT
+from tensorgauge.fit import Fit
+from tensorgauge.fit.assumptions import assume_dimensions
+from tensorgauge.fit.verdict import LEFT_OUT, _terms
 from tensorgauge.quantity import ZERO, add_up
+from tensorgauge.readers import collector_paused
 from tensorgauge.report.dataflow import Dataflow
 from tensorgauge.report.document import Block, Document, Text
-from tensorgauge.report.figures import describe, describe_bytes, gap_blocks
+from tensorgauge.report.figures import describe, describe_bytes, gap_blocks, settings
 from tensorgauge.report.html.blocks import card, render_blocks
 from tensorgauge.report.html.bound_data import bound_data
 from tensorgauge.report.html.formulas import Formulas, digits
@@ -21,11 +23,13 @@ from tensorgauge.report.html.shell import assemble
 from tensorgauge.report.plain import printable
 from tensorgauge.summary import Summary
 from tensorgauge.timing.profile import Profile
+from tensorgauge.units import format_bytes
 
 _SCRIPTS = (
     *("formulas", "units", "model", "bounds", "charts", "controls", "totals", "verdict", "treemap"),
     *("roofline", "memory", "arena", "layers", "graph_layout", "graph", "inspector", "model_page"),
 )
+_STYLES = ("model.css", "charts.css", "views.css")
 _TOTALS = {
     "macs": "MACs",
     "flops": "FLOPs",
@@ -48,6 +52,7 @@ _VIEWS = {
 _MOST_GAPS = 12
 
 
+@collector_paused()
 def render_model_page(
     document: Document,
     summary: Summary,
@@ -59,14 +64,14 @@ def render_model_page(
     data["measured"] = _measured(profile, len(summary.layers)) if profile else None
     scripts = [f"{name}.js" for name in _SCRIPTS]
     body = "\n".join(_sections(document, summary, fit))
-    return assemble(document.command, document.title, body, data, scripts, ["model.css"])
+    return assemble(document.command, document.title, body, data, scripts, _STYLES)
 
 
 def _sections(document: Document, summary: Summary, fit: Fit | None) -> Iterator[str]:
     printed = list(document.blocks())
     yield '<noscript>The charts need JavaScript. The figures are under "As printed".</noscript>'
     yield '<section id="controls" aria-label="Sizes and device"></section>'
-    yield '<section id="totals" aria-label="Totals"></section>'
+    yield '<section id="totals" class="tiles" aria-label="Totals"></section>'
     yield '<section id="verdict" class="card" aria-label="Verdict" hidden></section>'
     yield f'<div id="gaps">{render_blocks(_first_words(printed, summary, fit))}</div>'
     yield f'<div id="views">{"".join(card(title, "", id) for id, title in _VIEWS.items())}</div>'
@@ -79,9 +84,12 @@ def _first_words(printed: list[Block], summary: Summary, fit: Fit | None) -> Ite
     if fit is None:
         yield from (block for block in printed if isinstance(block, Text) and block.tone == "bad")
     else:
-        yield from (Text(f"Largest {n} that fits: {v:,}", "good") for n, v in fit.largest.items())
+        for name, size in fit.largest.items():
+            others = {n: v for n, v in fit.summary.graph.bound.items() if n != name}
+            where = ", ".join(filter(None, (format_bytes(fit.capacity_bytes), settings(others))))
+            yield Text(f"Largest {name} that fits ({where}): {size:,}", "good")
         yield from (Text(note, "warning") for note in fit.notes)
-    yield from gap_blocks(summary.gaps, _MOST_GAPS)
+    yield from gap_blocks(fit.gaps if fit else summary.gaps, _MOST_GAPS)
     if not summary.gaps:
         yield Text("No gaps: every operator, dtype and shape is known.", "quiet")
 
@@ -89,7 +97,8 @@ def _first_words(printed: list[Block], summary: Summary, fit: Fit | None) -> Ite
 def _data(summary: Summary, device: Device | None, fit: Fit | None) -> dict[str, Any]:
     graph, formulas, flow = summary.graph, Formulas(), Dataflow(summary)
     start = graph.probe({name for name, d in graph.dimensions.items() if d.origin == "input"})
-    start |= {name: size for name, size in (fit.largest if fit else {}).items() if name in start}
+    chosen = fit.summary.graph.bound if fit else assume_dimensions(graph)
+    start |= {name: size for name, size in chosen.items() if name in graph.dimensions}
     devices = builtin_devices()
     if device and device not in devices:
         devices.insert(0, device)
@@ -137,7 +146,7 @@ def _fit(summary: Summary, fit: Fit | None, formulas: Formulas) -> dict[str, Any
         terms = fit.terms
     else:
         reserve = fit.terms.get("reserved", ZERO).min if fit else 0
-        terms = check_fit(summary, 0, reserve=reserve).terms
+        terms = _terms(summary, reserve)
     return {
         "terms": [[printable(name), formulas.quantity(size)] for name, size in terms.items()],
         "total": formulas.quantity(add_up(terms.values())),

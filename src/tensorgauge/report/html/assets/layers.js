@@ -46,7 +46,7 @@ function layersView(model, card) {
     text: (layer) => (model.share(layer) ? formatShare(model.share(layer)) : ""),
     hint: () => `Share of ${METRICS[model.metric].title}`,
   };
-  const name = textColumn("Layer", 44, model.name, {
+  const name = textColumn("Layer", 40, model.name, {
     kind: "path",
     cell: (layer) => html("bdi", {}, model.name(layer)),
     hint: (layer) => `${model.name(layer)}\n${model.scope(layer)}`.trim(),
@@ -58,16 +58,27 @@ function layersView(model, card) {
     text: String,
     key: Number,
   };
+  const needsDevice = { hidden: () => !model.device };
+  const operatorWidth = clamp(
+    most([0, ...DATA.operators.map(([name]) => name.length)]) + 4,
+    10,
+    26,
+  );
   const columns = [
     order,
     name,
-    textColumn("Operator", 14, model.operator, {
+    textColumn("Operator", operatorWidth, model.operator, {
       cell: (layer) => swatch(model.family(layer), model.operator(layer)),
     }),
     textColumn("Output", 24, (layer) => model.tensors(layer, "outputs").join("; ")),
     ...["macs", "flops", "weights", "traffic"].map(figureColumn),
-    timeColumn("Bound", (layer) => model.bound(layer)?.ms),
-    textColumn("Limit", 7, (layer) => model.bound(layer)?.limit.replace("none", "") ?? ""),
+    { ...timeColumn("Bound", (layer) => model.bound(layer)?.ms), ...needsDevice },
+    textColumn(
+      "Limit",
+      7,
+      (layer) => model.bound(layer)?.limit.replace("none", "") ?? "",
+      needsDevice,
+    ),
     ...(DATA.measured ? [timeColumn("Measured", model.measured)] : []),
     share,
   ];

@@ -7,7 +7,8 @@ const TALLEST_ELEMENT = 8_000_000; // browsers cap an element's height
 class LongTable {
   /**
    * Rows are numbered from 0. A column is { title, kind, width, text(row), key(row) }, with
-   * `width` in characters, and may have cell(row) for a richer look or hint(row) for a tooltip.
+   * `width` in characters, and may have cell(row) for a richer look or hint(row) for a tooltip,
+   * and hidden() if it does not always apply.
    */
   constructor(card, { count, columns, searchText, onSelect = () => {} }) {
     Object.assign(this, { count, columns, searchText, onSelect });
@@ -26,10 +27,9 @@ class LongTable {
     this.status = html("span", { class: "quiet", role: "status" });
     this.headers = columns.map((column) => this.header(column));
     this.body = html("tbody");
-    const width = columns.reduce((sum, column) => sum + column.width + 2, 0);
     this.table = html(
       "table",
-      { role: "grid", tabindex: 0, "aria-label": label, style: `min-width:${width}ch` },
+      { role: "grid", tabindex: 0, "aria-label": label },
       html("thead", {}, html("tr", {}, this.headers)),
       this.body,
     );
@@ -109,7 +109,14 @@ class LongTable {
     return clamp(Math.round(this.scroller.scrollTop / this.pixelsPerRow), 0, this.hiddenRows);
   }
 
+  get visibleColumns() {
+    return this.columns.filter((column) => !column.hidden?.());
+  }
+
   draw() {
+    this.headers.forEach((header, i) => (header.hidden = Boolean(this.columns[i].hidden?.())));
+    const width = this.visibleColumns.reduce((sum, column) => sum + column.width + 2, 0);
+    this.table.style.minWidth = `${width}ch`;
     const first = this.first;
     const rows = this.shown.slice(first, first + ROWS_IN_SIGHT);
     this.body.replaceChildren(...rows.map((row, i) => this.row(row, first + i)));
@@ -117,7 +124,7 @@ class LongTable {
   }
 
   row(row, position) {
-    const cells = this.columns.map((column) => {
+    const cells = this.visibleColumns.map((column) => {
       const text = column.text(row);
       const title = column.hint?.(row) ?? text;
       return html("td", { class: column.kind, title }, column.cell?.(row) ?? text);

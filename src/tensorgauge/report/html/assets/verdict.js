@@ -35,7 +35,11 @@ function verdictView(model, card) {
     const total = model.quantities[DATA.fit.total];
     const [verdict, tone, words] = judge(total, model.capacity);
     card.dataset.verdict = verdict;
-    sentence.replaceChildren(html("span", { class: tone }, words));
+    const at = model.dims.size ? ` At ${describeDims(model.dims)}.` : "";
+    sentence.replaceChildren(
+      html("span", { class: tone }, words),
+      html("span", { class: "quiet" }, at),
+    );
 
     const full = Number(most([total[0], model.capacity, 1n]));
     const percent = (bytes) => `${(100 * Number(bytes)) / full}%`;
