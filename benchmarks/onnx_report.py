@@ -3,6 +3,7 @@
 Whole processes, best of several runs. Downloads MiniLM, and needs 1.5 GB of temporary space.
 """
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,8 @@ if "input_ids" in model.graph.input and "token_type_ids" in model.graph.input:
     feeds = {name: np.ones((1, 128), np.int64) for name in model.graph.input}
 else:
     feeds = {name: np.zeros((1, 12, 64, 64), np.float32) for name in model.graph.input}
-    feeds |= {"input_ids": np.ones((1, 64), np.int64), "attention_mask": np.ones((1, 128), np.int64)}
+    feeds |= {"input_ids": np.ones((1, 64), np.int64)}
+    feeds |= {"attention_mask": np.ones((1, 128), np.int64)}
 model.graph.graph_reorder_nodes()
 model.graph.shape_infer(feeds)
 model.graph.profile()
@@ -36,6 +38,9 @@ def prepare(folder):
     from onnx import helper
     from support import real_models
 
+    import tensorgauge
+
+    compileall.compile_dir(Path(tensorgauge.__file__).parent, quiet=1)  # as pip does on install
     (folder / "MiniLM.onnx").symlink_to(real_models.minilm())
     (folder / "GPT-2.onnx").symlink_to(real_models.gpt2_with_cache())
 
@@ -81,9 +86,7 @@ def main(folder):
     size = (folder / "heavy.onnx").stat().st_size / 1e9
     print(f"{size:.2f} GB file: {heavy.seconds:.3f} s; without its weights {light.seconds:.3f} s")
     met.append(verdict("MiB", heavy.mebibytes, 150))
-    print(
-        f"10,000 nodes: {small.seconds:.2f} s; 100,000: {large.seconds:.2f} s, {large.mebibytes:.0f} MiB"
-    )
+    print(f"10,000 nodes: {small.seconds:.2f} s; 100,000: {large.seconds:.2f} s")
     met.append(verdict("ratio", large.seconds / small.seconds, 12))
     usage, bare = compare([TENSORGAUGE, "--help"], [sys.executable, "-c", "pass"], rounds=20)
     print(f"--help: {usage.seconds * 1000:.0f} ms; bare interpreter: {bare.seconds * 1000:.0f} ms")

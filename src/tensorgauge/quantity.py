@@ -151,6 +151,8 @@ GAP_KINDS = {
     "unbounded-dimension": "a dimension has no upper bound, so its least value is taken",
     "no-vulkan-kernel": "ExecuTorch's Vulkan backend would leave this to the CPU",
     "no-vulkan-dtype": "the Vulkan backend has no such element type",
+    "incomplete-file": "part of the file is cut off or broken, so totals lack it",
+    "bad-row": "a row that cannot be read",
     "complex-formula": "the formula is too large to state; bind the dimensions",
 }
 

@@ -96,14 +96,16 @@ class Summary:
         for layer in self.layers:
             for key in keys(layer.node):
                 members.setdefault(key, []).append(layer)
+        sums: dict[object, tuple[Work, Quantity, Quantity]] = {}  # blocks repeat, and so do sums
         groups = []
         for name, layers in members.items():
             nodes = dict.fromkeys(layer.node for layer in layers)
             weights = [weight for node in nodes for weight in self.weights_of.get(node, ())]
-            work = add_work(layer.work for layer in layers)
-            groups.append(
-                Group(name, len(layers), work, count_elements(weights), count_bytes(weights))
-            )
+            works = tuple(layer.work for layer in layers)
+            content = works, tuple(weight.type for weight in weights)
+            if content not in sums:
+                sums[content] = add_work(works), count_elements(weights), count_bytes(weights)
+            groups.append(Group(name, len(layers), *sums[content]))
         return groups
 
     def _type_gaps(self) -> Iterator[Gap]:

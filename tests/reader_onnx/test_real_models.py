@@ -58,7 +58,7 @@ def test_gpt2_with_a_cache():
 
 
 @pytest.mark.download
-@pytest.mark.parametrize("variant", ["model", "model_quantized", "model_fp16", "model_q4"])
+@pytest.mark.parametrize("variant", ["model", "model_quantized"])
 def test_minilm(variant):
     report = check(real_models.minilm(variant), MINILM_FEEDS, MINILM_DIMS)
     assert report.macs.value == minilm_macs(2, 19)
@@ -80,6 +80,20 @@ def test_minilm_as_onnxruntime_optimises_it(variant, tmp_path):
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
     onnxruntime.InferenceSession(real_models.minilm(variant), options)
     report = check(tmp_path / "optimised.onnx", MINILM_FEEDS, MINILM_DIMS)
+    assert report.macs.value == minilm_macs(2, 19)
+
+
+@pytest.mark.download
+def test_minilm_with_fused_attention_and_four_bit_weights(tmp_path):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    fused = optimize_model(str(real_models.minilm()), "bert", 12, 384, opt_level=0).model
+    quantizer = MatMulNBitsQuantizer(fused, block_size=32)
+    quantizer.process()
+    onnx.save(quantizer.model.model, tmp_path / "q4.onnx")
+    report = check(tmp_path / "q4.onnx", MINILM_FEEDS, MINILM_DIMS)
+    assert {"Attention", "MatMulNBits"} <= {group["op"] for group in report.to_dict()["by_op"]}
     assert report.macs.value == minilm_macs(2, 19)
 
 

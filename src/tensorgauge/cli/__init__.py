@@ -6,6 +6,7 @@ Each has `add_arguments(parser)` and `run(args) -> int`.
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -63,6 +64,10 @@ def main(argv: list[str] | None = None) -> int:
     from tensorgauge.cli.messages import show_error, showing_warnings
     from tensorgauge.errors import TensorGaugeError
 
+    # A graph is millions of objects in no cycle; at the default rate, scanning them takes a fifth
+    # of a run.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
     try:
         with showing_warnings():
             code: int = args.run(args)
@@ -77,6 +82,8 @@ def main(argv: list[str] | None = None) -> int:
         # Keep the interpreter from complaining again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _is_mistyped(word: str) -> bool:

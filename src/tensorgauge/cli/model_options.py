@@ -57,8 +57,8 @@ def policy_from(args: argparse.Namespace) -> Policy:
 
 def read_options_from(args: argparse.Namespace) -> ReadOptions:
     return ReadOptions(
-        dims={name: sizes[0] for name, sizes in _settings("--dim", args.dim).items()},
-        inputs=_settings("--input", args.input),
+        dims={name: sizes[0] for name, sizes in parse_settings("--dim", args.dim).items()},
+        inputs=parse_settings("--input", args.input),
         run_script=args.run_script,
         function=args.function,
         free=(sym.identifier(args.max),) if getattr(args, "max", None) else (),
@@ -73,7 +73,7 @@ def load_model(path: Path, args: argparse.Namespace) -> Graph:
         return readers.load(path, options=options)
 
 
-def _settings(flag: str, entries: list[str]) -> dict[str, tuple[int, ...]]:
+def parse_settings(flag: str, entries: list[str]) -> dict[str, tuple[int, ...]]:
     pattern, example = (r"\d{1,19}", "batch=8")
     if flag == "--input":
         pattern, example = r"(\d{1,19}([x,]\d{1,19})*)?", "image=1x3x224x224"

@@ -55,6 +55,7 @@ class Attention(Op):
     key_dim: Dim
     value_dim: Dim
     masked: bool = False  # a mask or bias tensor is added to the scores
+    window: Dim = 0  # the most keys that a query sees, or 0; time bounds use it, counts do not
 
 
 @dataclass(frozen=True, slots=True)

@@ -85,7 +85,7 @@ def load(
             raise UsageError("a file takes no example inputs; give sizes with dims= or inputs=")
         path = locate(model)
         with files.naming(path), collector_paused():
-            graph = _import(_file_reader(path)).read(path, options)
+            graph = _import(file_reader(path)).read(path, options)
     else:
         reader = _import(_live_reader(model, (*args, *(kwargs or {}).values())))
         graph = reader.read(model, tuple(args), dict(kwargs or {}), options)
@@ -123,7 +123,7 @@ def _import(module: str) -> Any:
     return importlib.import_module(f"tensorgauge.readers.{module}")
 
 
-def _file_reader(path: Path) -> str:
+def file_reader(path: Path) -> str:
     if path.is_dir() and any(any(path.glob(pattern)) for pattern in _CHECKPOINT_FILES):
         return "llm"
     head = files.read_head(path)

@@ -23,6 +23,11 @@ class Bar:
     """A cell drawn as a bar and a percentage."""
 
     share: float  # 0 to 1
+    full: float = 1  # the share at which the bar has its whole length
+
+    @property
+    def length(self) -> float:
+        return min(max(self.share / (self.full or 1), 0), 1)
 
 
 @dataclass(frozen=True, slots=True)

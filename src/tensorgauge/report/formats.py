@@ -111,6 +111,6 @@ def _markdown(document: Document) -> Iterator[str]:
 
 def _markdown_text(cell: str | Bar) -> str:
     if isinstance(cell, Bar):
-        return f"{cell.share:.1%} {'█' * round(min(cell.share, 1) * 10)}".rstrip()
+        return f"{cell.share:.1%} {'█' * round(cell.length * 10)}".rstrip()
     text = _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(cell))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

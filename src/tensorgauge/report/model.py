@@ -112,13 +112,14 @@ def _heaviest(summary: Summary, top: int, by: GroupBy) -> Iterator[Block]:
         Column("Weights", "number"),
         Column("Share of FLOPs" if field == "flops" else "Share of traffic"),
     ]
+    whole = max(rank(total), 1)
     rows: list[list[str | Bar]] = [
         [
             group.name,
             detail,
             describe(group.work.macs),
             describe_bytes(group.weight_bytes) if group.weight_bytes != ZERO else "",
-            Bar(rank(group.work) / max(rank(total), 1)),
+            Bar(rank(group.work) / whole, rank(heaviest[0][0].work) / whole),
         ]
         for group, detail in heaviest
     ]

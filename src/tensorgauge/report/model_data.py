@@ -74,6 +74,8 @@ def model_rows(summary: Summary, by: GroupBy) -> Iterator[Sequence[CsvCell]]:
 
 
 def _stored(weights: Sequence[Value]) -> tuple[Quantity, Quantity]:
+    if len(weights) == 1 and weights[0].type.elements is not None:
+        return Quantity.exact(weights[0].type.elements), weights[0].type.nbytes
     return (count_elements(weights), count_bytes(weights)) if weights else (ZERO, ZERO)
 
 

@@ -21,7 +21,7 @@ _STYLES = {
 }
 _PIPE_WIDTH = 110
 _BAR_WIDTH = 10
-_NARROWEST = 14
+_NARROWEST = 10
 _GUTTER = "  "
 
 
@@ -42,7 +42,8 @@ def write_text(document: Document, file: TextIO) -> None:
 def _table(table: Table, console: Console) -> list[Styled]:
     """Laid out here, because rich's tables cut a name at its end and pad every line."""
     ascii_only = not console.encoding.startswith("utf")
-    rows = [[_cell(cell, ascii_only) for cell in row] for row in table.rows]
+    bar_width = _BAR_WIDTH if console.width >= 80 else 0
+    rows = [[_cell(cell, bar_width, ascii_only) for cell in row] for row in table.rows]
     if any(column.title for column in table.columns):
         rows.insert(0, [Styled(printable(column.title), "dim") for column in table.columns])
     widths = _widths(table, rows, console.width)
@@ -77,9 +78,9 @@ def _widths(table: Table, rows: list[list[Styled]], available: int) -> list[int]
     return widths
 
 
-def _cell(cell: str | Bar, ascii_only: bool) -> Styled:
+def _cell(cell: str | Bar, bar_width: int, ascii_only: bool) -> Styled:
     if isinstance(cell, str):
         return Styled(printable(cell))
-    whole, eighths = divmod(round(min(max(cell.share, 0), 1) * _BAR_WIDTH * 8), 8)
+    whole, eighths = divmod(round(cell.length * bar_width * 8), 8)
     bar = "#" * whole if ascii_only else "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
     return Styled.assemble(f"{cell.share:6.1%} ", (bar, "cyan"))

@@ -9,13 +9,11 @@ from typing import Any
 from tensorgauge.ir import Builder, Node, ops
 from tensorgauge.ir.graph import Role
 from tensorgauge.readers.onnx.decode import raw_values
-from tensorgauge.readers.onnx.proto import SMALL, TensorProto
+from tensorgauge.readers.onnx.proto import TensorProto, may_decide_shapes
 from tensorgauge.readers.onnx.tensor import Tensor
 
 _SHAPE_DTYPES = ("int64", "int32", "bool")
 _LONGEST_SHAPE_OPERAND = 64
-# Floating-point operands that decide shapes, such as Resize's scales, are no longer than this.
-_LONGEST_FLOAT_OPERAND = 16
 
 
 def store(
@@ -30,9 +28,7 @@ def store(
         builder.notes.append(
             "Sparse tensors are sized as the dense ones that a runtime makes of them."
         )
-    if count > (SMALL if proto.dtype.name in _SHAPE_DTYPES else _LONGEST_FLOAT_OPERAND):
-        return Tensor(value)
-    if proto.values is None and proto.external and folder:
+    if proto.values is None and proto.external and folder and may_decide_shapes(proto.dtype, count):
         return Tensor(value, _external_values(proto, proto.external, folder))
     return Tensor(value, proto.values)
 

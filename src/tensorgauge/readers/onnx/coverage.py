@@ -9,6 +9,7 @@ from tensorgauge.readers.onnx.site import RULES
 
 
 def rows() -> Iterator[tuple[str, str]]:
+    rules.find_rule("", "")  # a miss imports every rule
     for (domain, name), function in sorted(RULES.items()):
         result = function.__annotations__["return"].replace("ops.Op", "ops.Fused")
         result = result.replace("ops.", "").replace(" | None", "").replace(" | ", ", ")

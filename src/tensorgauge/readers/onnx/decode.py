@@ -11,7 +11,6 @@ from tensorgauge.errors import LimitError
 from tensorgauge.ir import DType
 from tensorgauge.readers.onnx import wire
 from tensorgauge.readers.onnx.proto import (
-    SMALL,
     UNDECLARED,
     FunctionKey,
     FunctionProto,
@@ -22,6 +21,7 @@ from tensorgauge.readers.onnx.proto import (
     TensorProto,
     TypeProto,
     dtype_of,
+    may_decide_shapes,
 )
 from tensorgauge.readers.onnx.wire import Buffer, DamagedError, fields, integers, text
 
@@ -208,7 +208,8 @@ def _tensor(buffer: Buffer, start: int, end: int) -> TensorProto:
     if len(dims) > limits.MAX_RANK:
         raise LimitError(f"tensor {name!r} has more than {limits.MAX_RANK} dimensions")
     dtype, count = dtype_of(code), math.prod(dims)
-    values = _values(buffer, dtype, data) if count <= SMALL and end - start < _LARGE_BYTES else None
+    is_read = may_decide_shapes(dtype, count) and end - start < _LARGE_BYTES
+    values = _values(buffer, dtype, data) if is_read else None
     whole = values is not None and len(values) == count
     return TensorProto(name, dtype, tuple(dims), values if whole else None, external or None)
 

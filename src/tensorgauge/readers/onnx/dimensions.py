@@ -16,6 +16,8 @@ from tensorgauge.sym import Dim
 
 _MAY_BE_EMPTY = re.compile("past|cache", re.IGNORECASE)
 _ANONYMOUS = ("?", "None", "-1", "*")
+# Optimum labels every decoder's mask this way, whatever the number of new tokens.
+_ONE_NEW_TOKEN = "past_sequence_length + 1"
 _LARGEST_MINIMUM = 1 << 20
 
 
@@ -167,13 +169,16 @@ class Dimensions:
 
     def _formula(self, text: str, plain: set[str]) -> Dim | None:
         """`past + seq` is a formula if the inputs have those names; `batch-size` is one name."""
+        if text == _ONE_NEW_TOKEN and {"past_sequence_length", "sequence_length"} <= plain:
+            text = "past_sequence_length + sequence_length"
+            self._builder.notes.append(f"The input size `{_ONE_NEW_TOKEN}` is read as `{text}`.")
         try:
             names = sym.symbols_of(sym.parse(text))
         except LimitError:
             raise
         except InputError:
             return None
-        if (names <= plain or re.search(r"[+*]|//", text)) and not _is_mislabelled(text):
+        if names <= plain or re.search(r"[+*]|//", text):
             try:
                 return sym.parse(text, self.named)
             except InputError:
@@ -191,8 +196,3 @@ class Dimensions:
 
 def _name_of(tensor: str, axis: int, dim: int | str | None) -> str:
     return dim if isinstance(dim, str) and dim not in _ANONYMOUS else f"{tensor}_dim{axis}"
-
-
-def _is_mislabelled(text: str) -> bool:
-    """Optimum labels every decoder's mask this way, whatever the number of new tokens."""
-    return text == "past_sequence_length + 1"

@@ -19,6 +19,11 @@ _DTYPES = {0: UNKNOWN} | {code: dtype(name) for code, name in enumerate(_DTYPE_N
 SMALL = 256
 
 
+def may_decide_shapes(element: DType, count: int) -> bool:
+    """Floating-point operands, such as Resize's scales, are far shorter than lists of indices."""
+    return count <= (SMALL if element.name in ("int64", "int32", "bool") else 16)
+
+
 def dtype_of(code: int) -> DType:
     return _DTYPES.get(code) or dtype(f"onnx_type_{code}")
 

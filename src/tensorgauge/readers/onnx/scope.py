@@ -22,6 +22,7 @@ from tensorgauge.readers.onnx.proto import (
     Reference,
     TensorProto,
 )
+from tensorgauge.readers.onnx.rules import find_rule
 from tensorgauge.readers.onnx.site import RULES, MismatchError, Site
 from tensorgauge.readers.onnx.tensor import Tensor, UnknownShapeError
 
@@ -147,7 +148,7 @@ class Scope:
 
     def _apply_rule(self, site: Site) -> ops.Op | None:
         node = site.node
-        rule = RULES.get((node.domain, node.op_type))
+        rule = RULES.get((node.domain, node.op_type)) or find_rule(node.domain, node.op_type)
         op: ops.Op | None = ops.Opaque(node.op_type)
         lost_at = ""
         try:

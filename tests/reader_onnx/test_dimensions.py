@@ -1,0 +1,154 @@
+"""Named dimensions, checked against onnxruntime wherever it can run the model."""
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.onnx_models import build, mlp, save
+from support.runtime import check_shapes, run_all
+
+from tensorgauge import TensorGaugeError, analyze
+
+
+def output_shape(model, **options):
+    return analyze(model, **options).to_dict()["outputs"][0]["shape"]
+
+
+def test_a_sum_of_names_survives_a_shape_chain():
+    text = """(float[batch, past, 8] cache, float[batch, seq, 8] new) => (float[] y)
+        <int64 zero = {0}, int64 one = {1}, int64[1] axes = {0}, int64[2] heads = {2, -1}> {
+        joined = Concat<axis=1>(cache, new)\n shape = Shape(joined)
+        b = Gather(shape, zero)\n n = Gather(shape, one)
+        b1 = Unsqueeze(b, axes)\n n1 = Unsqueeze(n, axes)
+        target = Concat<axis=0>(b1, n1, heads)\n y = Reshape(joined, target) }"""
+    assert output_shape(build(text)) == ["batch", "past + seq", 2, 4]
+
+
+@settings(max_examples=60)
+@given(
+    st.integers(-9, 9),
+    st.sampled_from([-(2**63), *range(-9, 10), 2**63 - 1]),
+    st.sampled_from([1, 2, 3, -1, -2]),
+)
+def test_slices_of_a_named_length(start, end, step):
+    text = f"""(float[n] x) => (float[] y) <int64[1] s = {{{start}}}, int64[1] e = {{{end}}},
+        int64[1] a = {{0}}, int64[1] p = {{{step}}}> {{ y = Slice(x, s, e, a, p) }}"""
+    (formula,) = output_shape(build(text))
+    for n in (1, 2, 5, 12):
+        # Unlike Python, ONNX clamps a backward slice's start to the first element.
+        first = max(start, -n) if step < 0 else start
+        assert eval(str(formula), {"n": n}) == len(range(n)[first:end:step])
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 4), st.integers(1, 3), st.integers(0, 1), st.booleans(), st.integers(9, 20))
+def test_windows_over_a_named_extent(kernel, stride, pad, ceil_mode, size):
+    pad = min(pad, kernel - 1)
+    window = f"kernel_shape=[{kernel}], strides=[{stride}], pads=[{pad}, {pad}]"
+    text = f"""(float[1, 2, n] x) => (float[] y) {{ a = Conv<{window}>(x, w)
+        b = ConvTranspose<{window}>(a, w)\n y = MaxPool<{window}, ceil_mode={int(ceil_mode)}>(b) }}"""
+    model = build(text, w=(2, 2, kernel))
+    assert (
+        check_shapes(model, run_all(model, {"x": np.zeros((1, 2, size), "f")}), {"n": size})[0] == 3
+    )
+
+
+@pytest.mark.parametrize("size", [1, 31, 32, 33, 70])
+def test_sizes_computed_in_floating_point(size):
+    text = """(float[1, 1, n] x) => (float[] y, float[] z)
+        <float block = {32.0}, float[3] scales = {1, 1, 1.5}> {
+        n = Shape<start=2>(x)\n f = Cast<to=1>(n)\n q = Div(f, block)\n c = Ceil(q)\n m = Mul(c, block)
+        padded = Cast<to=7>(m)\n y = ConstantOfShape(padded)\n z = Resize(x, "", scales) }"""
+    model = build(text)
+    assert check_shapes(model, run_all(model, {"x": np.zeros((1, 1, size), "f")}), {"n": size})[
+        1
+    ] == {"n": size}
+
+
+def test_a_window_sets_the_least_size_of_its_input():
+    model = build("(float[1, 1, n] x) => (float[] y) { y = Conv<strides=[5]>(x, w) }", w=(1, 1, 10))
+    assert analyze(model).to_dict()["unbound"][0]["lo"] == 10
+    with pytest.raises(TensorGaugeError, match="window of 10 does not fit"):
+        analyze(model, dims={"n": 9})
+
+
+def test_a_data_dependent_length_is_named_bounded_and_bindable():
+    text = """(float[100, 8] x, bool[100] keep) => (float[] y)
+        { [pick] rows = Compress<axis=0>(x, keep)\n y = MatMul(rows, w) }"""
+    model = build(text, w=(8, 4))
+    report = analyze(model)
+    assert report.macs.to_dict() == {"value": None, "min": 0, "max": 3200, "formula": "32*pick_len"}
+    assert [(gap.kind, gap.name, gap.nodes) for gap in report.gaps] == [
+        ("data-dependent", "pick_len", ("pick",))
+    ]
+    bound = analyze(model, dims={"pick_len": 7})
+    assert (bound.macs.value, bound.gaps) == (224, [])
+    with pytest.raises(TensorGaugeError, match="0 to 100"):
+        analyze(model, dims={"pick_len": 101})
+
+
+@given(st.integers(1, 40), st.integers(1, 300), st.integers(0, 300))
+@settings(max_examples=8)
+def test_binding_before_or_after_agrees(batch, seq, past):
+    dims = {"batch": batch, "seq": seq, "past": past}
+    symbolic = analyze("example:gpt2")
+    early, late = analyze("example:gpt2", dims=dims).to_dict(), symbolic.bind(**dims).to_dict()
+    assert early["totals"] == late["totals"]
+    for name, quantity in symbolic.to_dict()["totals"].items():
+        assert (
+            eval(quantity["formula"] or str(quantity["value"]), dict(dims))
+            == early["totals"][name]["value"]
+        )
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("batch size", "batch_size"),
+        ("batch-size", "batch_size"),
+        ("in", "in_"),
+        ("?", "x_dim0"),
+        (-1, "x_dim0"),
+        (None, "x_dim0"),
+    ],
+)
+def test_any_label_becomes_a_name_that_can_be_bound(label, name):
+    model = mlp()
+    dim = model.graph.input[0].type.tensor_type.shape.dim[0]
+    dim.Clear()
+    if label is not None:
+        setattr(dim, "dim_param" if isinstance(label, str) else "dim_value", label)
+    assert analyze(model).macs.formula == f"203264*{name}"
+    assert analyze(model, dims={name: 2}).macs.value == 406_528
+
+
+def test_input_shapes_bind_names_and_override_fixed_sizes():
+    assert analyze(mlp(), inputs={"x": (3, 784)}).macs.value == 3 * 203_264
+    fixed = build("(float[1, 4] x) => (float[1, 2] y) { y = MatMul(x, w) }", w=(4, 2))
+    assert output_shape(fixed, inputs={"x": (5, 4)}) == [5, 2]
+    rankless = build("(float[] x) => (float[] y) { y = MatMul(x, w) }", w=(4, 2))
+    assert {gap.kind for gap in analyze(rankless).gaps} == {"unknown-shape"}
+    assert analyze(rankless, inputs={"x": (3, 5, 4)}).macs.value == 120
+
+
+def test_shape_operands_are_found_in_an_external_file(tmp_path):
+    model = build(
+        "(float[6, 4] x) => (float[] y) { a = Reshape(x, shape)\n y = MatMul(a, w) }", w=(8, 2)
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([3, 8]), "shape"))
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="data", size_threshold=0)
+    assert analyze(path).macs.value == 48
+    (tmp_path / "data").unlink()
+    report = analyze(path)
+    assert report.parameters.value == 16
+    assert [gap.kind for gap in report.gaps] == ["data-dependent"]
+
+
+def test_nodes_out_of_order_are_sorted(tmp_path):
+    model = mlp()
+    model.graph.node.reverse()
+    report = analyze(save(model, tmp_path), dims={"batch": 1})
+    assert [node["op"] for node in report.to_dict()["nodes"]] == ["MatMul", "Relu", "MatMul"]
+    assert report.peak_activation_bytes.value == 4 * (784 + 256)
