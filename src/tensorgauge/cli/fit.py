@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     reserve, policy = parse_amount(args.reserve), policy_from(args)
     split = (args.tensor_parallel, args.pipeline_parallel)
     path = readers.locate(args.model)
-    if readers._file_reader(path) == "llm":
+    if readers.file_reader(path) == "llm":
         from tensorgauge.serving import Layout, Server
 
         with progress(f"Sizing {path.name}"):
