@@ -51,7 +51,7 @@ def estimate_cost(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> pl.C
     `bytes_accessed` is the inputs, closed-over arrays and outputs, plus what cost rules state.
     A figure that is not exact raises a `GapWarning` that names the primitive.
     """
-    graph = translate(tracing.trace(fun, args, kwargs), overriding=True)
+    graph = translate(tracing.trace(fun, args, kwargs), estimating=True)
     return _as_pallas(graph, with_boundary=True)
 
 
@@ -62,7 +62,7 @@ def cost_estimate_jaxpr(jaxpr: Any) -> pl.CostEstimate:
     """
     if not tracing.is_jaxpr(jaxpr):
         raise UsageError(f"expected a jaxpr from jax.make_jaxpr, not a {type(jaxpr).__name__}")
-    graph = translate(tracing.trace(jaxpr, (), {}), overriding=True)
+    graph = translate(tracing.trace(jaxpr, (), {}), estimating=True)
     return _as_pallas(graph, with_boundary=False)
 
 

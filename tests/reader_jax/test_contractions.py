@@ -111,3 +111,40 @@ def test_a_symbolic_resolution_binds_to_the_concrete_count():
         report.bind(h=2)
     with pytest.raises(ValueError, match="allows up to 512"):
         report.bind(h=513)
+
+
+def test_gradients_of_an_ensemble_of_convolutions():
+    for function in (conv((2, 2), "SAME"), conv_transpose(2, "SAME")):
+        forward = analyze(function, S(1, 3, 8, 8), S(3, 3, 3, 3)).macs.value
+        step = jax.vmap(jax.grad(lambda x, w, f=function: f(x, w).sum(), (0, 1)))
+        assert analyze(step, S(5, 1, 3, 8, 8), S(5, 3, 3, 3, 3)).macs.value == 5 * 3 * forward
+
+
+def test_a_transposed_convolution_in_a_custom_gradient():
+    down = jax.custom_vjp(conv((2, 2), "SAME"))
+    down.defvjp(lambda x, w: (down(x, w), w), lambda w, g: (conv_transpose(2, "SAME")(g, w), w))
+    step = jax.grad(lambda x, w: down(x, w).sum())
+    assert analyze(step, S(1, 3, 8, 8), S(4, 3, 3, 3)).macs.value == 2 * 1_728
+
+
+def test_products_of_block_scaled_operands():
+    a, b = S(2, 16, 64, dtype="float8_e4m3fn"), S(2, 8, 64, dtype="float8_e4m3fn")
+    scales = S(2, 16, 2, dtype="float8_e8m0fnu"), S(2, 8, 2, dtype="float8_e8m0fnu")
+    assert analyze(jax.nn.scaled_matmul, a, b, *scales).macs.value == 2 * 16 * 8 * 64
+    assert analyze(lax.scaled_dot, S(16, 64), S(64, 8)).macs.value == 16 * 8 * 64
+
+
+def test_cudnn_attention_counts_like_the_plain_one(monkeypatch):
+    # Tracing only asks which cuDNN and which GPU there are.
+    cudnn = pytest.importorskip("jax._src.cudnn.fused_attention_stablehlo")
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91100)
+    monkeypatch.setattr(cudnn, "check_compute_capability", lambda capability: True)
+    monkeypatch.setattr(cudnn, "is_cuda_compute_capability_equal", lambda capability: False)
+    args = [S(1, 128, heads, 64, dtype="bfloat16") for heads in (32, 8, 8)]
+
+    def fused(q, k, v):
+        return attention(q, k, v, implementation="cudnn").sum()
+
+    assert analyze(fused, *args).macs.value == 67_108_864
+    # Two products forward; backward, four and the scores again.
+    assert analyze(jax.grad(fused, (0, 1, 2)), *args).macs.value == 67_108_864 * 7 // 2

@@ -182,3 +182,25 @@ def test_an_nnx_training_step():
     report = analyze(step, *nnx.eval_shape(create), IMAGE)
     assert (report.macs.value, report.parameters.value) == (TRAINING_MACS, PARAMETERS)
     assert report.terms["optimizer_state"].value == 2 * 4 * PARAMETERS + 8  # two step counts
+
+
+def test_a_linen_module_without_variables():
+    assert analyze(nn.Dropout(0.5, deterministic=False), S(4)).parameters.value == 0
+
+
+def test_scanned_and_partitioned_linen_layers():
+    class Layer(nn.Module):
+        @nn.compact
+        def __call__(self, x, _):
+            init = nn.with_partitioning(nn.initializers.zeros, (None, "model"))
+            return nn.Dense(8, kernel_init=init)(x), None
+
+    stack = nn.scan(
+        nn.remat(Layer),
+        variable_axes={"params": 0},
+        split_rngs={"params": True},
+        length=6,
+        metadata_params={nn.PARTITION_NAME: None},
+    )
+    report = analyze(stack(), S(4, 8), None)
+    assert (report.macs.value, report.parameters.value) == (6 * 256, 6 * 72)

@@ -275,3 +275,18 @@ def test_only_public_jax_names_are_imported():
     package = files("tensorgauge")
     sources = [package / "pallas.py", *(package / "readers" / "jaxpr").glob("*.py")]
     assert [path.name for path in sources if "._src" in path.read_text(encoding="utf-8")] == []
+
+
+def test_a_transposed_weight_and_a_broadcast_operand_take_no_memory():
+    table, x = S(50_000, 384), S(4, 384)
+    head = analyze(lambda params, x: x @ params.T, table, x)
+    assert head.peak_activation_bytes.value == 4 * 4 * (384 + 50_000)
+    masked = analyze(lambda m, x: jnp.where(m, x, 0.0), S(512, dtype="bool"), S(512, 512))
+    assert masked.peak_activation_bytes.value == 2 * MIB + 512
+    assert analyze(lambda: jnp.zeros((512, 512))).peak_activation_bytes.value == MIB
+
+
+def test_coefficients_written_in_the_code_are_no_parameters():
+    assert analyze(lambda x: x - jnp.array([0.4, 0.5, 0.6]), S(8, 3)).parameters.value == 0
+    biases = np.ones((2, 3))
+    assert analyze(lambda x: x + biases[0] + biases[1], S(8, 3)).parameters.value == 6

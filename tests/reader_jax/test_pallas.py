@@ -241,3 +241,30 @@ def test_the_flash_attention_kernels_that_jax_ships():
         args = (S(*shape),) * 3 + (None,)
         assert analyze(kernel, *args).macs.value == full
         assert analyze(kernel, *args, causal=True).macs.value == full * 10 // 16
+
+
+def test_a_layer_that_is_read_once_counts_on_every_call():
+    w = jnp.ones((8, 8))
+
+    @jax.jit
+    def layer(x):
+        for _ in range(20):
+            x = x @ w
+        return x
+
+    assert figures(pallas.estimate_cost(lambda x: layer(layer(layer(x))), X)) == (60 * 512, 0, 512)
+
+
+def test_kernels_that_run_on_each_core():
+    mesh = pltpu.create_tensorcore_mesh("core", num_cores=2)
+
+    def double(x, out):
+        def with_scratch(scratch):
+            scratch[...] = x[...] * 2
+            out[...] = scratch[...]
+
+        pl.run_scoped(with_scratch, pltpu.VMEM((4, 8), jnp.float32))
+
+    mapped = pl.run_state(lambda x: pl.core_map(mesh)(lambda: double(x, x)))
+    for function in (mapped, pl.kernel(double, out_type=X, mesh=mesh)):
+        assert analyze(function, X).flops.value == 2 * 32

@@ -144,7 +144,7 @@ COUNTS = [
             (lambda x: lax.bitcast_convert_type(jnp.copy(x), "uint8").astype("int32"), (X,)),
             (lambda x: lax.select(lax.iota("int32", 4) > 1, x, x), (S(4),)),
             (lambda x: lax.reduce_precision(lax.stop_gradient(x), 5, 10), (X,)),
-            (lambda x: lax.optimization_barrier(jax.device_put(bound("stage")(x))), (X,)),
+            (lambda x: lax.optimization_barrier(jax.device_put(x)), (X,)),
             (lambda x: (lax.dce_sink(x), lax.after_all(lax.create_token())), (X,)),
             (lambda k: lax.rng_bit_generator(k, (8,)), (S(4, dtype="uint32"),)),
             (lambda x: lax.rng_uniform(x, x, (8,)), (S(),)),
@@ -195,6 +195,7 @@ ITERATIVE = {
     "svd": (la.svd, 8 * 216 // 3),
 }
 TESTED_ELSEWHERE = {"dot_general", "conv_general_dilated", "cond", "scan", "while"}
+LEAVES_NO_EQUATION = {"stage"}
 
 
 def test_every_primitive_of_jax_lax_has_a_rule():
@@ -214,7 +215,9 @@ def test_the_coverage_table_needs_no_jax():
 def test_every_primitive_of_jax_lax_is_traced_here():
     jaxprs = (jax.make_jaxpr(lambda *a, f=f: f(*a))(*args).jaxpr for f, args, *_ in CALLS)
     seen = {name for jaxpr in jaxprs for name in primitives_in(jaxpr)}
-    assert exported(lax, lax.linalg) - seen - TESTED_ELSEWHERE - ITERATIVE.keys() == set()
+    assert (
+        exported(lax, lax.linalg) - seen - TESTED_ELSEWHERE - ITERATIVE.keys() <= LEAVES_NO_EQUATION
+    )
 
 
 @pytest.mark.parametrize(("function", "args", "flops", "transcendentals"), CALLS)

@@ -10,6 +10,8 @@ from tensorgauge.errors import UsageError
 from tensorgauge.ir import Graph, bind, ops
 from tensorgauge.quantity import GAP_KINDS, Quantity
 
+_NO_LIMIT = 2**30  # a loop limit above this is the largest integer, standing in for none
+
 
 class Estimate(NamedTuple):
     flops: int
@@ -27,7 +29,9 @@ def estimate(graph: Graph, stated_key: str) -> Estimate:
             f"an estimate holds plain numbers, but {', '.join(open_sizes)} is symbolic; "
             "give it a size, or use tensorgauge.analyze for a formula"
         )
-    trips = {name: 1 if d.hi is None else d.hi for name, d in graph.dimensions.items()}
+    trips = {
+        n: 1 if d.hi is None or d.hi > _NO_LIMIT else d.hi for n, d in graph.dimensions.items()
+    }
     caveats = [
         f"{_native(graph, d.node)} has {GAP_KINDS[d.origin]}, counted as {trips[name]}"
         for name, d in graph.dimensions.items()

@@ -21,15 +21,15 @@ class Types:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         # JAX interns most avals, and hashing one is slow. Holding each keeps its id valid.
-        self.by_id: dict[int, TensorType] = {}
+        self._by_id: dict[int, TensorType] = {}
         self._held: list[Any] = []
         self._dims: dict[str, Dim] = {}
         self._dtypes: dict[Any, DType] = {}
 
     def of(self, aval: Any) -> TensorType:
-        known = self.by_id.get(id(aval))
+        known = self._by_id.get(id(aval))
         if known is None:
-            known = self.by_id[id(aval)] = self._convert(aval)
+            known = self._by_id[id(aval)] = self._convert(aval)
             self._held.append(aval)
         return known
 

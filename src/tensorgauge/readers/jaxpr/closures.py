@@ -26,7 +26,9 @@ class HeldArrays:
         self._slots: dict[Hashable, Slot] = {}
         # JAX copies a 64-bit numpy array into 32 bits, so only its contents can identify it.
         self._narrowed: dict[Hashable, list[Slot]] = defaultdict(list)
+        self.any_numpy = model is None  # or nothing to look at
         for array, slot in _reachable(model):
+            self.any_numpy |= isinstance(array, np.ndarray)
             if self._slots.setdefault(slot.storage, slot) is slot and _is_numeric(array):
                 narrow = jax.dtypes.canonicalize_dtype(array.dtype)
                 if narrow != array.dtype:
@@ -62,7 +64,7 @@ def _reachable(model: object) -> Iterator[tuple[Any, Slot]]:
                 continue
             seen[id(tree)] = tree
             try:
-                leaves = list(labelled_leaves(name, tree, held=True))
+                leaves = list(labelled_leaves(name, tree, None))
             except Exception:  # whatever else is in reach need not be a valid pytree
                 continue
             for leaf, slot in leaves:

@@ -33,6 +33,38 @@ def _contraction(site: Site, numbers: Any, group_axes: tuple[int, ...] = ()) -> 
     )
 
 
+def scaled_dot(site: Site) -> ops.Op:
+    """Each operand is multiplied by its blocks' scales. Without numbers, it is A times B'."""
+    numbers = site.params.get("dimension_numbers", (((2,), (2,)), ((0,), (0,))))
+    scaling = ops.Elementwise("dequantize", site.elements(0) + site.elements(1))
+    return ops.fuse(_contraction(site, numbers), scaling)
+
+
+def cudnn_attention(site: Site) -> ops.Op:
+    has_page_table = site.elements(8) != 0
+    if has_page_table:
+        return ops.Opaque(site.name, "missing-facts")
+    heads_first = site.params["layout"] == 1
+    length, heads = (2, 1) if heads_first else (1, 2)
+    query, key, value = site.shape(0), site.shape(1), site.shape(2)
+    has_bias = bool(site.params["variadic_args"][0])
+    forward = ops.Attention(
+        query[0], query[heads], query[length], key[length], key[3], value[3], has_bias
+    )
+    if "bwd" not in site.name:
+        return forward
+    # The scores are made again, and their gradient costs what mixing the values did.
+    rows, queries, keys = forward.batch * forward.heads, forward.queries, forward.keys
+    return ops.fuse(
+        forward,
+        ops.Contraction(rows, keys, value[3], queries),
+        ops.Contraction(rows, queries, key[3], keys),
+        ops.Contraction(rows, keys, key[3], queries),
+        ops.Elementwise("mul", rows * queries * keys),
+        ops.Elementwise("sub", rows * queries * keys),
+    )
+
+
 def symmetric_product(site: Site) -> ops.Op:
     """One triangle of alpha A A' + beta C."""
     *leading, rows, columns = site.shape()
@@ -44,6 +76,20 @@ def symmetric_product(site: Site) -> ops.Op:
         ops.Contraction(batch, triangle, 1, columns),
         *(ops.Elementwise(step, batch * triangle, site.kind) for step in steps),
     )
+
+
+def pass_of(site: Site, backward: bool, kernel_reversed: bool) -> Pass:
+    """A convolution in a backward pass may also be the user's own, from a custom_vjp."""
+    if not backward:
+        return "forward"
+    if kernel_reversed:
+        return "input gradient"
+    # A weight gradient sums over the batch, so batch and channels have changed places.
+    numbers = site.params["dimension_numbers"]
+    swapped = numbers.lhs_spec[0] > numbers.lhs_spec[1]
+    kernel = extent(site.shape(1), numbers.rhs_spec[2:])
+    result = extent(site.result_shape(), numbers.out_spec[2:])
+    return "weight gradient" if swapped or sym.at_least(kernel, result + 1) else "forward"
 
 
 def convolution(site: Site, role: Pass = "forward", from_transposed: bool = False) -> ops.Op:

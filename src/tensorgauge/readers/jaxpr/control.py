@@ -14,14 +14,36 @@ from tensorgauge.readers.jaxpr.site import open_jaxpr
 from tensorgauge.readers.jaxpr.trips import count_trips
 from tensorgauge.readers.jaxpr.walker import Handler, Step, Walker
 
+_SHARED_EQUATIONS, _SHARED_DEPTH = 16, 8
+
 
 def _call(walker: Walker, step: Step) -> list[Value]:
     eqn, inputs, place = step
-    return walker.run(eqn.params[CALLS[eqn.primitive.name]], inputs, place)
+    jaxpr = eqn.params[CALLS[eqn.primitive.name]]
+    if not walker.estimating or not _worth_sharing(walker, jaxpr, inputs):
+        return walker.run(jaxpr, inputs, place)
+    # JAX traces a repeated layer once. Where lifetimes do not matter, it is read once too.
+    key = (id(jaxpr), place.backward, *walker.describer.axis_sizes.items())
+    if key not in walker.shared_bodies:
+        walker.shared_bodies[key] = walker.body("call", jaxpr, [None] * len(inputs), place)
+    return walker.emit(step, ops.Call(walker.shared_bodies[key]))
+
+
+def _worth_sharing(walker: Walker, jaxpr: Any, inputs: list[Value]) -> bool:
+    """Scalars that go in or come out may decide a branch or a loop, so those calls are inlined."""
+    inner = open_jaxpr(jaxpr)
+    return (
+        len(inner.eqns) >= _SHARED_EQUATIONS
+        and walker.builder.depth < _SHARED_DEPTH
+        and all(walker.known.get(value) is None for value in inputs)
+        and all(getattr(atom.aval, "shape", ()) for atom in inner.outvars)
+    )
 
 
 def _jit(walker: Walker, step: Step) -> list[Value]:
     eqn, inputs, place = step
+    if walker.estimating:
+        return _call(walker, step)
     if walker.depth > 1:  # JAX ignores donation in a nested jit
         return walker.run(eqn.params["jaxpr"], inputs, place.inside(eqn.params["name"]))
     if eqn.params["name"] != walker.builder.name:
@@ -85,7 +107,7 @@ def _cond(walker: Walker, step: Step) -> list[Value]:
         walker.body(f"branch_{number}", branch, operands, step.place)
         for number, branch in enumerate(branches)
     )
-    return list(walker.emit(step, ops.Branch(tuple(options))).outputs)
+    return walker.emit(step, ops.Branch(tuple(options)))
 
 
 def _scan(walker: Walker, step: Step) -> list[Value]:
@@ -94,7 +116,7 @@ def _scan(walker: Walker, step: Step) -> list[Value]:
     carry = slice(params["num_consts"], params["num_consts"] + params["num_carry"])
     sources[carry] = [None] * params["num_carry"]
     body = walker.body("scan", params["jaxpr"], sources, step.place)
-    return list(walker.emit(step, ops.Loop(body, walker.types.dim(params["length"]))).outputs)
+    return walker.emit(step, ops.Loop(body, walker.types.dim(params["length"])))
 
 
 def _while(walker: Walker, step: Step) -> list[Value]:
@@ -107,22 +129,23 @@ def _while(walker: Walker, step: Step) -> list[Value]:
     trips, exact = count_trips(step.eqn, [walker.known.get(v) for v in inputs], walker.evaluator)
     if trips is None or not exact:
         trips = walker.trip_symbol("while", None if trips is None else sym.upper_bound(trips))
-    return list(walker.emit(step, ops.Loop(body, trips, test)).outputs)
+    return walker.emit(step, ops.Loop(body, trips, test))
 
 
 def _shard_map(walker: Walker, step: Step) -> list[Value]:
     params = step.eqn.params
     sizes = dict(params["mesh"].shape)
     manual = params.get("newly_manual_axes", params.get("manual_axes", sizes))
-    outer, walker.axis_sizes = walker.axis_sizes, {**walker.axis_sizes, **sizes}
+    outer = walker.describer.axis_sizes
+    walker.describer.axis_sizes = {**outer, **sizes}
     body = walker.body("shard_map", params["jaxpr"], step.inputs, step.place)
-    walker.axis_sizes = outer
+    walker.describer.axis_sizes = outer
     if any(size > 1 and name not in {*manual, *outer} for name, size in sizes.items()):
         walker.builder.notes.append(
             "Per-device figures divide only by the mesh axes that shard_map maps manually."
         )
     devices = math.prod(sizes[name] for name in manual)
-    return list(walker.emit(step, ops.Loop(body, devices, over="devices")).outputs)
+    return walker.emit(step, ops.Loop(body, devices, over="devices"))
 
 
 CONTROL: dict[str, Handler] = {

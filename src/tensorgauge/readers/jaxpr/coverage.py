@@ -9,7 +9,7 @@ from tensorgauge.readers.jaxpr.primitives import CALLS, FAMILIES, IDENTITIES
 _INLINED = "inlined"
 _WITH_BODIES = {
     **dict.fromkeys((*CALLS, "custom_linear_solve", "run_state", "run_scoped"), _INLINED),
-    **dict.fromkeys(("scan", "while", "shard_map", "pallas_call", "core_map"), "Loop"),
+    **dict.fromkeys(("scan", "while", "shard_map", "pallas_call", "core_map", "mpmd_map"), "Loop"),
     "cond": "Branch",
 }
 

@@ -52,10 +52,25 @@ def _core_map(walker: Walker, step: Step) -> list[Value]:
     return _emit(walker, step, ops.Loop(body, cores, over="grid", transfers=(1,) * arrays))
 
 
+def _mpmd_map(walker: Walker, step: Step) -> list[Value]:
+    """`pl.kernel`: each jaxpr runs on every core of its mesh, on whole arrays."""
+    params = step.eqn.params
+    with walker.inside("cores") as builder:
+        outputs = (walker.types.of(var.aval) for var in step.eqn.outvars)
+        for index, tensor in enumerate((*(value.type for value in step.inputs), *outputs)):
+            builder.value(f"cores.{index}", tensor.dtype, tensor.shape, "input")
+        for kernel, mesh in zip(params["jaxprs"], params["meshes"], strict=True):
+            body = walker.body("kernel", kernel, [None] * len(kernel.invars), step.place)
+            loop = ops.Loop(body, math.prod(mesh.shape.values()))
+            walker.node("cores", loop, builder.inputs, [], step.place.scope)
+        cores = builder.finish(())
+    return _emit(walker, step, ops.Loop(cores, 1, over="grid", transfers=(1,) * len(cores.inputs)))
+
+
 def _emit(walker: Walker, step: Step, loop: ops.Loop) -> list[Value]:
     if any(node.native == "dma_start" for part in loop.body.walk() for node in part.nodes):
         walker.builder.notes.append(_OWN_COPIES)
-    return list(walker.emit(step, loop).outputs)
+    return walker.emit(step, loop)
 
 
 def _static_grid(walker: Walker, grid: Sequence[Any], inputs: list[Value]) -> list[Dim | None]:
@@ -132,4 +147,8 @@ def _body_of_cases(walker: Walker, step: Step, cases: list[Case]) -> Graph:
         return builder.finish(())
 
 
-KERNELS: dict[str, Handler] = {"pallas_call": _pallas_call, "core_map": _core_map}
+KERNELS: dict[str, Handler] = {
+    "pallas_call": _pallas_call,
+    "core_map": _core_map,
+    "mpmd_map": _mpmd_map,
+}

@@ -146,7 +146,12 @@ FAMILIES: dict[str, dict[str, Rule]] = {
         "dot_general": contractions.dot_general,
         "ragged_dot_general": contractions.ragged_dot_general,
         "symmetric_product": contractions.symmetric_product,
+        **each(contractions.scaled_dot, "scaled_dot scaled_matmul_wrapper"),
     },
+    "Attention": each(
+        contractions.cudnn_attention,
+        "dot_product_attention_fwd_wrapper dot_product_attention_bwd_wrapper",
+    ),
     "Conv": {"conv_general_dilated": contractions.convolution},
     "Elementwise": {
         **{name: _elementwise(name) for name in _NAMED_ALIKE.split()},

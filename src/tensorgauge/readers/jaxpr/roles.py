@@ -16,7 +16,7 @@ _PARAMETER_NAMES = ("params", "parameters", "weights", "variables")
 _OPTIMIZER_NAMES = ("opt_state", "optimizer_state")
 _STATE_NAMES = ("batch_stats",)
 _OPTIMIZER_TERM = "optimizer_state"
-_SMALL_TABLE = 64  # elements of an integer array that is taken for indices or a shape
+SMALL_TABLE = 64  # elements of an array that may be indices, a shape or coefficients
 
 
 class Slot(NamedTuple):
@@ -52,11 +52,11 @@ def held_role(array: Any) -> Role:
     if jax.dtypes.issubdtype(array.dtype, np.integer) and array.dtype.itemsize <= 2:
         return "weight"  # quantised
     size = math.prod(array.shape)
-    return "constant" if isinstance(size, int) and size <= _SMALL_TABLE else "state"
+    return "constant" if isinstance(size, int) and size <= SMALL_TABLE else "state"
 
 
-def labelled_leaves(name: str, tree: Any, *, held: bool) -> Iterator[tuple[Any, Slot]]:
-    """Every leaf, in JAX's order. `held` trees belong to the model; others are its arguments."""
+def labelled_leaves(name: str, tree: Any, default: Role | None) -> Iterator[tuple[Any, Slot]]:
+    """Every leaf, in JAX's order. Without a `default`, the tree is one that the model holds."""
     nnx = sys.modules.get("flax.nnx")
     is_variable = (lambda node: isinstance(node, nnx.Variable)) if nnx else None
     flat = jax.tree_util.tree_flatten_with_path(tree, is_leaf=is_variable)[0]
@@ -78,7 +78,7 @@ def labelled_leaves(name: str, tree: Any, *, held: bool) -> Iterator[tuple[Any, 
             yield node, Slot(text, "constant")
         else:
             named, term, declared = _role_by_name(path, collections)
-            role = named or ("state" if in_nnx and held else held_role(node) if held else "input")
+            role = named or default or ("state" if in_nnx else held_role(node))
             storage = None if role == "input" else storage_of(node)
             yield node, Slot(text, role, term, owner, declared, storage)
 

@@ -6,9 +6,12 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tensorgauge.ir import Builder, TensorType, Value
+from tensorgauge.ir.graph import Role
 from tensorgauge.readers.jaxpr.closures import HeldArrays
-from tensorgauge.readers.jaxpr.roles import Slot, held_role, storage_of
+from tensorgauge.readers.jaxpr.roles import SMALL_TABLE, Slot, held_role, storage_of
 from tensorgauge.readers.jaxpr.tracing import Traced
 
 _NO_PARAMETERS = (
@@ -45,11 +48,9 @@ class Stored:
     def closed_over(self, array: Any, aval: Any, tensor: TensorType) -> Value:
         if id(array) not in self._arrays:
             slot = self._held.find(array)
-            if slot is None:
-                role = held_role(aval) if tensor.shape else "constant"
-                # Flax names its parameters, so this is a table that the model made for itself.
-                role = "state" if role == "weight" and self._declared else role
-                slot = Slot("", role, storage=storage_of(array))
+            slot = slot or Slot(
+                "", self._unnamed_role(array, aval, tensor), storage=storage_of(array)
+            )
             self._arrays[id(array)] = array, self.argument(slot, tensor)
         return self._arrays[id(array)][1]
 
@@ -58,6 +59,17 @@ class Stored:
         nested = any("/" in value.name for value in self._builder.inputs)
         if nested and not any(value.role == "weight" for value in self._builder.stored):
             self._builder.notes.append(_NO_PARAMETERS)
+
+    def _unnamed_role(self, array: Any, aval: Any, tensor: TensorType) -> Role:
+        if not tensor.shape:
+            return "constant"
+        # With no numpy array in the model's reach, this one was written in its code, or in JAX's.
+        written = isinstance(array, np.ndarray) and not self._held.any_numpy
+        if written and array.size <= SMALL_TABLE:
+            return "constant"
+        role = held_role(aval)
+        # Flax names its parameters, so this is a table that the model made for itself.
+        return "state" if role == "weight" and self._declared else role
 
     @cached_property
     def _held(self) -> HeldArrays:

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from tensorgauge.errors import TensorGaugeError, UsageError
+from tensorgauge.ir.graph import Role
 from tensorgauge.readers.jaxpr.failures import cannot_trace
 from tensorgauge.readers.jaxpr.roles import Slot, is_array, labelled_leaves
 from tensorgauge.readers.jaxpr.site import open_jaxpr
@@ -31,7 +32,7 @@ class Traced:
 class _Argument(NamedTuple):
     name: str
     tree: Any
-    held: bool = False  # part of the model, not given in the call
+    role: Role | None = "input"  # of arrays that no name decides; None if the model holds them
     keyword: bool = False
 
 
@@ -103,14 +104,15 @@ def _plain_call(
     if isinstance(model, types.MethodType):
         if _is_linen(model.__self__) and model.__name__ == "apply":
             names[1:] = _positional_names(model.__self__, len(names) - 1)
-        leading = [_Argument("", model.__func__), _Argument("", model.__self__, held=True)]
+        leading = [_Argument("", model.__func__), _Argument("", model.__self__, None)]
     else:
-        leading = [_Argument("", model, held=True)]
-    keywords = {**bound_keywords, **kwargs}
+        leading = [_Argument("", model, None)]
     return _call, [
         *leading,
-        *(_Argument(names[i], tree, i < len(bound)) for i, tree in enumerate((*bound, *args))),
-        *(_Argument(name, tree, name not in kwargs, True) for name, tree in keywords.items()),
+        *(_Argument(name, tree, None) for name, tree in zip(names, bound, strict=False)),
+        *map(_Argument, names[len(bound) :], args),
+        *(_Argument(n, tree, None, True) for n, tree in bound_keywords.items() if n not in kwargs),
+        *(_Argument(name, tree, keyword=True) for name, tree in kwargs.items()),
     ]
 
 
@@ -131,20 +133,23 @@ def _linen_call(
     def init(*args: Any, rngs: Any = None, mutable: Any = None, **kwargs: Any) -> Any:
         return module.init(jax.random.key(0), *args, **kwargs)
 
-    def apply(key: Any, variables: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def apply(key: Any, weights: Any, state: Any, /, *args: Any, **kwargs: Any) -> Any:
         # Flax draws from "params" for any other stream, such as "dropout", that is not given.
-        settings = {"rngs": {"params": key}, "mutable": [c for c in variables if c != "params"]}
-        result = module.apply(variables, *args, **{**settings, **kwargs})
+        settings = {"rngs": {"params": key}, "mutable": list(state)}
+        result = module.apply({**weights, **state}, *args, **{**settings, **kwargs})
         return result if "mutable" in kwargs else result[0]
 
     if variables is None:
         flat = _FlatCall(init, inputs)
         variables = jax.eval_shape(flat, *flat.arrays)
-    key = jax.eval_shape(jax.random.key, 0)
-    # An empty "params" marks the other collections as state.
-    marked = {"params": None, **variables} if "params" not in variables else variables
-    state = [_Argument("rng", key, held=True), _Argument("", marked, held=True)]
-    return apply, state + inputs
+    state = dict(variables)
+    weights = {"params": state.pop("params")} if "params" in state else {}
+    return apply, [
+        _Argument("rng", jax.eval_shape(jax.random.key, 0), "constant"),
+        _Argument("", weights, "weight"),
+        _Argument("", state, "state"),
+        *inputs,
+    ]
 
 
 def _positional_names(function: Any, count: int) -> list[str]:
@@ -170,7 +175,7 @@ class _FlatCall:
         self._positions: dict[int, int] = {}  # from a leaf's to its array's
         tied: dict[Hashable, int] = {}
         for argument in arguments:
-            for leaf, slot in labelled_leaves(argument.name, argument.tree, held=argument.held):
+            for leaf, slot in labelled_leaves(argument.name, argument.tree, argument.role):
                 if is_array(leaf):
                     key = (slot.storage, leaf.shape) if slot.storage else len(self._leaves)
                     position = tied.setdefault(key, len(self.arrays))

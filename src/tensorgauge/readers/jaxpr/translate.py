@@ -6,6 +6,7 @@ from tensorgauge.ir import Builder, Graph
 from tensorgauge.readers import collector_paused
 from tensorgauge.readers.jaxpr.control import CONTROL
 from tensorgauge.readers.jaxpr.donation import donate
+from tensorgauge.readers.jaxpr.implicit import make_views
 from tensorgauge.readers.jaxpr.kernels import KERNELS
 from tensorgauge.readers.jaxpr.scopes import Place
 from tensorgauge.readers.jaxpr.site import open_jaxpr
@@ -16,11 +17,11 @@ from tensorgauge.readers.jaxpr.walker import Walker
 _HANDLERS = {**CONTROL, **KERNELS}
 
 
-def translate(traced: Traced, *, overriding: bool = False) -> Graph:
-    """With `overriding`, rules from `pallas.register_cost_rule` replace built-in ones too."""
+def translate(traced: Traced, *, estimating: bool = False) -> Graph:
+    """`estimating` is for `tensorgauge.pallas`: its rules come first, and memory is ignored."""
     builder = Builder(traced.name, "jax")
     stored = Stored(builder, traced)
-    walker = Walker(builder, stored, _HANDLERS, overriding)
+    walker = Walker(builder, stored, _HANDLERS, estimating)
     jaxpr = open_jaxpr(traced.jaxpr)
     variables = [*jaxpr.constvars, *jaxpr.invars][-len(traced.slots) :]
     with collector_paused():
@@ -32,4 +33,6 @@ def translate(traced: Traced, *, overriding: bool = False) -> Graph:
         if traced.donated:
             outputs = donate(walker, [inputs[index] for index in traced.donated], outputs, 0)
     stored.advise()
-    return builder.finish(outputs)
+    graph = builder.finish(outputs)
+    make_views(graph)
+    return graph

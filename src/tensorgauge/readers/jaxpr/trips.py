@@ -18,8 +18,8 @@ _TRIP = "trip_number_"
 
 
 class Trips(NamedTuple):
-    count: Dim | None
-    exact: bool  # otherwise `count` is an upper bound, if there is one
+    number: Dim | None
+    exact: bool  # otherwise `number` is an upper bound, if there is one
 
 
 def count_trips(eqn: Any, operands: Sequence[Any], evaluator: Evaluator) -> Trips:

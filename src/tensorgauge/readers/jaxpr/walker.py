@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import jax
+from jax.extend.core import Literal
 
 from tensorgauge.ir import Builder, Dimension, Graph, Node, TensorType, Value, ops
 from tensorgauge.ir.graph import STORED_ROLES
-from tensorgauge.readers import custom
-from tensorgauge.readers.jaxpr import contractions, scalars, stated
+from tensorgauge.readers.jaxpr import scalars
 from tensorgauge.readers.jaxpr.avals import Types
-from tensorgauge.readers.jaxpr.primitives import IDENTITIES, RULES, VIEW, leaves_unchanged
+from tensorgauge.readers.jaxpr.describe import Describer
+from tensorgauge.readers.jaxpr.primitives import VIEW, leaves_unchanged
 from tensorgauge.readers.jaxpr.scopes import Place
-from tensorgauge.readers.jaxpr.site import Site, is_literal, open_jaxpr
+from tensorgauge.readers.jaxpr.site import is_literal, open_jaxpr
 from tensorgauge.readers.jaxpr.stored import Stored
 from tensorgauge.sym import Dim
-
-_COMPLEX_NOTE = "A multiply-add of complex numbers counts as one MAC."
 
 
 class Step(NamedTuple):
@@ -35,18 +33,18 @@ Handler = Callable[["Walker", Step], list[Value]]
 
 class Walker:
     def __init__(
-        self, builder: Builder, stored: Stored, handlers: Mapping[str, Handler], overriding: bool
+        self, builder: Builder, stored: Stored, handlers: Mapping[str, Handler], estimating: bool
     ) -> None:
-        """With `overriding`, Pallas-style cost rules replace built-in ones instead of adding."""
         self.builder = builder  # of the graph or body that is being written
         self.types = Types(builder)
         self.evaluator = scalars.Evaluator(self.types.dim)
         self.known: dict[Value, Any] = {}  # see `scalars`
-        self.axis_sizes: dict[Any, int] = {}
+        self.describer = Describer(builder, self.types, handlers, estimating)
         self.depth = 0  # of jaxprs
-        self._stored, self._handlers, self._overriding = stored, handlers, overriding
+        self.estimating = estimating
+        self.shared_bodies: dict[Hashable, Graph] = {}
+        self._stored, self._handlers = stored, handlers
         self._literals: dict[tuple[int, Any], Value] = {}
-        self._reversed: set[Value] = set()
         self._count = 0
 
     def run(
@@ -61,20 +59,24 @@ class Walker:
             if eqn.source_info.name_stack is not name_stack:
                 name_stack = eqn.source_info.name_stack
                 here = place.under(name_stack)
-            operands = [self._literal(a) if is_literal(a) else env[a] for a in eqn.invars]
+            operands = [self._literal(a) if type(a) is Literal else env[a] for a in eqn.invars]
             if pinned:
                 for atom, value in zip(eqn.invars, operands, strict=True):
                     if not is_literal(atom) and atom in pinned:
                         self.known[value] = pinned[atom]
-            env.update(zip(eqn.outvars, self._equation(eqn, operands, here), strict=False))
+            results = self._equation(eqn, operands, here)
+            if len(results) == 1:
+                env[eqn.outvars[0]] = results[0]
+            else:
+                env.update(zip(eqn.outvars, results, strict=False))
         self.depth -= 1
         return [self._literal(a) if is_literal(a) else env[a] for a in jaxpr.outvars]
 
-    def emit(self, step: Step, op: ops.Op, outputs: Iterable[TensorType] | None = None) -> Node:
-        """A node for `step`, by default with its equation's results."""
-        if outputs is None:
-            outputs = [self.types.of(var.aval) for var in step.eqn.outvars]
-        return self.node(step.eqn.primitive.name, op, step.inputs, list(outputs), step.place.scope)
+    def emit(self, step: Step, op: ops.Op) -> list[Value]:
+        """One node for the whole of `step`."""
+        types = [self.types.of(var.aval) for var in step.eqn.outvars]
+        node = self.node(step.eqn.primitive.name, op, step.inputs, types, step.place.scope)
+        return list(node.outputs)
 
     def node(
         self, native: str, op: ops.Op, inputs: Sequence[Value], types: list[TensorType], scope: str
@@ -163,73 +165,33 @@ class Walker:
         return value
 
     def _equation(self, eqn: Any, inputs: list[Value], place: Place) -> Sequence[Value]:
-        name = eqn.primitive.name
-        if name == "ffi_call":
-            name = f"ffi_call:{eqn.params['target_name']}"
-        operand_types = [value.type for value in inputs]
-        types = [self.types.of(var.aval) for var in eqn.outvars]
-        op = custom.describe(name, operand_types, types)
-        if op is None and stated.COST_RULES and (node := self._stated(eqn, inputs, place)):
-            return node.outputs
-        if op is None:
-            if name in self._handlers:
-                return self._handlers[name](self, Step(eqn, inputs, place))
-            if name in IDENTITIES:
-                return inputs
-            if name in ("max", "min") and (kept := self._unchanged(name, inputs, types[0])):
-                return [kept]
-            site = Site(
-                name, operand_types, types, eqn.params, self.types.of, self.types.dim, self._axis
-            )
-            op = self._describe(site, eqn, inputs, place)
-        if name == "swap" and isinstance(eqn.outvars[0], jax.extend.core.DropVar):
-            types = []  # a plain write: nothing keeps the old contents
+        described = self.describer.describe(eqn, inputs, place)
+        if described is None:
+            handler = self._handlers.get(eqn.primitive.name)
+            return handler(self, Step(eqn, inputs, place)) if handler else inputs
+        name, op, types, details = described
+        if name in ("max", "min") and (kept := self._unchanged(name, inputs, types[0])):
+            return [kept]
 
-        owners = self._stored.owners
-        owner = None if place.named else next((owners[v] for v in inputs if v in owners), None)
-        outputs = self.node(name, op, inputs, types, owner or place.scope).outputs
-        if owner and len(inputs) == 1 and outputs:
-            owners[outputs[0]] = owner
+        # Without a named scope, a node belongs to the module whose weight it reads.
+        owners, owner = self._stored.owners, None
+        if owners and not place.named:
+            for value in inputs:
+                owner = owner or owners.get(value)
+        node = self.node(name, op, inputs, types, owner or place.scope)
+        node.details = details
+        if len(inputs) == 1 and types:
+            if owner:
+                owners[node.outputs[0]] = owner
+            if name == "rev" or inputs[0] in self.describer.reversed:
+                self.describer.reversed.add(node.outputs[0])
         if name in scalars.FOLDED and not types[0].shape:
             operands = [self.known.get(value) for value in inputs]
-            folded = scalars.fold(eqn, operands, self.types.dim)
-            self.known[outputs[0]] = folded
-        elif name == "rev":
-            self._reversed.add(outputs[0])
-        return outputs
-
-    def _describe(self, site: Site, eqn: Any, inputs: list[Value], place: Place) -> ops.Op:
-        if site.name not in RULES:
-            return ops.Opaque(site.name)
-        if site.name in ("dot_general", "conv_general_dilated") and site.kind == "complex":
-            self.builder.notes.append(_COMPLEX_NOTE)
-        if site.name != "conv_general_dilated":
-            return RULES[site.name](site)
-        role: contractions.Pass = "forward"
-        if place.backward:
-            role = "input gradient" if inputs[1] in self._reversed else "weight gradient"
-        return contractions.convolution(site, role, contractions.written_as_transposed(eqn))
-
-    def _stated(self, eqn: Any, inputs: list[Value], place: Place) -> Node | None:
-        name, rule = eqn.primitive.name, stated.rule_for(eqn.primitive)
-        built_in = name in RULES or name in self._handlers or name in IDENTITIES
-        if rule is None or (built_in and not self._overriding):
-            return None
-        flops, transcendentals, size = stated.apply_rule(rule, eqn, self.types.dim)
-        node = self.emit(Step(eqn, inputs, place), ops.Counted(0, flops, transcendentals))
-        node.details = {stated.STATED_BYTES: str(size)}
-        return node
+            self.known[node.outputs[0]] = scalars.fold(eqn, operands, self.types.dim)
+        return node.outputs
 
     def _unchanged(self, name: str, inputs: list[Value], result: TensorType) -> Value | None:
         for bound, other in (inputs, inputs[::-1]):
             if other.type is result and leaves_unchanged(name, self.known.get(bound)):
                 return other
         return None
-
-    def _axis(self, name: Any) -> int | None:
-        if name in self.axis_sizes:
-            return self.axis_sizes[name]
-        try:
-            return int(jax.lax.axis_size(name))  # the caller is inside a shard_map
-        except NameError:
-            return None
