@@ -116,6 +116,16 @@ def test_cut_square_is_put_together_again(seed):
     assert plan_offsets(tiling(seed, 150), capacity=1024).arena_bytes == 1024
 
 
+def test_long_chain_of_tight_parts():
+    parts = [
+        Buffer(f"{part}.{b.id}", b.lower + 1024 * part, b.upper + 1024 * part, b.size)
+        for part in range(12)
+        for b in tiling(part, 80)
+    ]
+    links = [Buffer(f"link{part}", 1024 * part + 9, 1024 * part + 1033, 1) for part in range(11)]
+    assert plan_offsets(parts + links, capacity=1025).arena_bytes == 1025
+
+
 def test_compiled_kernel_takes_the_same_steps_as_plain_python():
     pytest.importorskip("numba")
     buffers = tiling(3, 250, dropped=0.03)

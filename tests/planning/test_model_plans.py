@@ -116,6 +116,23 @@ def test_the_sides_of_a_branch_share_memory():
     assert plan_of(b, [apply(b, "y", branch, [given(b, 10)], 10)]).packing.total_bytes == 320
 
 
+def test_a_side_that_returns_its_input_adds_nothing_to_the_other():
+    b = Builder("m")
+    identity = b.body("identity")
+    branch = ops.Branch((identity.finish([given(identity, 10)]), body_with_a_temporary(b, 100)))
+    plan = plan_of(b, [apply(b, "y", branch, [given(b, 10)], 10)])
+    assert lifetimes(plan) == {"x": (0, 3, 10), "y/1/t": (0, 2, 100), "y": (1, 3, 10)}
+
+
+def test_reordering_keeps_what_the_source_holds_alive():
+    b = Builder("m")
+    x = given(b, 1)
+    held = apply(b, "held", MATMUL, [x], 100)
+    last = apply(b, "last", MATMUL, [apply(b, "middle", MATMUL, [x], 50)], 50)
+    b.nodes[-1].holds = (held,)
+    assert plan_of(b, [last], reorder=True).reordering.peak_after == 200
+
+
 def test_a_loop_holds_its_state_beside_its_body():
     b = Builder("m")
     loop = ops.Loop(body_with_a_temporary(b, 100), 24)

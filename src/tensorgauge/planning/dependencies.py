@@ -38,7 +38,8 @@ class Tasks:
         for task, size in memory.body_bytes.items():
             self.scratch[task] = _bytes(size)
         for task, node in enumerate(graph.nodes):
-            pieces = {number[span_of[v]] for v in (*node.inputs, *node.outputs) if v in span_of}
+            values = (*node.inputs, *node.holds, *node.outputs)
+            pieces = {number[span_of[v]] for v in values if v in span_of}
             self.floor = max(self.floor, self.scratch[task] + sum(self.sizes[p] for p in pieces))
             self.touched.append(pieces - held)
             for piece in self.touched[task]:
@@ -71,7 +72,7 @@ def _bytes(size: Quantity) -> int:
 def _data_edges(graph: Graph) -> Iterator[tuple[int, int]]:
     producer: dict[Value, int] = {}
     for task, node in enumerate(graph.nodes):
-        for value in (*node.inputs, *(v.base for v in node.outputs if v.base)):
+        for value in (*node.inputs, *node.holds, *(v.base for v in node.outputs if v.base)):
             if value in producer:
                 yield producer[value], task
         producer.update(dict.fromkeys(node.outputs, task))

@@ -99,4 +99,5 @@ def _merged(producer: Node, epilogue: list[Node]) -> Node:
         outputs.insert(0, outputs[0].base)
     every_op = (node.op for node in (producer, *epilogue))
     parts = (p for op in every_op for p in (op.parts if isinstance(op, ops.Fused) else (op,)))
-    return replace(producer, op=ops.Fused(tuple(parts)), outputs=tuple(outputs))
+    holds = tuple(value for node in (producer, *epilogue) for value in node.holds)
+    return replace(producer, op=ops.Fused(tuple(parts)), outputs=tuple(outputs), holds=holds)

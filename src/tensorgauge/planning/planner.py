@@ -20,6 +20,7 @@ from tensorgauge.packing import (
     plan_offsets,
     plan_shared_objects,
 )
+from tensorgauge.packing.budget import collector_paused
 from tensorgauge.packing.problem import round_up
 from tensorgauge.planning.dependencies import Tasks
 from tensorgauge.planning.fusion import fuse_epilogues
@@ -106,6 +107,7 @@ def plan_buffers(
     return MemoryPlan(name, packing, options, packing.notes)
 
 
+@collector_paused()
 def plan_model(
     graph: Graph, options: PlanOptions = DEFAULT_OPTIONS, on_progress: OnProgress = None
 ) -> MemoryPlan:

@@ -75,7 +75,7 @@ class _Scheduler:
             piece = Storage(prefix + value.name, nbytes, starts[span.lower], starts[span.upper])
             if inner := made_inside.get(value):
                 piece.lower = inner[0].lower
-                for part in inner:
+                for part in filter(self.storage.__contains__, inner):
                     piece.aliases += (part.name, *part.aliases)
                     del self.storage[part]
             pieces[span] = piece
@@ -93,8 +93,8 @@ class _Scheduler:
         inner_devices = (
             devices * op.trips if isinstance(op, ops.Loop) and op.over == "devices" else devices
         )
-        copied: set[Value] = set()
-        for number, body in enumerate(bodies):
+        # A result stays live through the later sides of a branch, so the longest side goes first.
+        for number, body in sorted(enumerate(bodies), key=lambda side: -len(side[1].nodes)):
             results = self.add(
                 self._prepare_body(body),
                 f"{prefix}{number}/" if bodies[1:] else prefix,
@@ -105,17 +105,11 @@ class _Scheduler:
             # A call or a branch builds its results in its node's outputs.
             claimed: set[Storage] = set()
             for output, result in zip(node.outputs, results, strict=False):
-                if (
-                    result
-                    and result not in claimed
-                    and result.nbytes == output.type.nbytes * devices
-                ):
-                    claimed.add(result)
-                    made_inside.setdefault(output, []).append(result)
-                else:
-                    copied.add(output)
-        for output in copied:
-            made_inside.pop(output, None)
+                if not result or result in claimed or result.nbytes != output.type.nbytes * devices:
+                    last = len(self.steps) - 1  # it is copied there as the body ends
+                    result = Storage(output.name, output.type.nbytes, last, last + 1)
+                claimed.add(result)
+                made_inside.setdefault(output, []).append(result)
 
 
 def _allocates_inside(op: ops.Op) -> bool:
