@@ -30,7 +30,7 @@ _INTEGER = re.compile(r"-?[0-9]{1,19}")
 
 _TAG = (
     r"\[[VIWEX]\]|\[TRT\]|\[[^\[\]]{0,30}TensorRT[^\[\]]{0,50}\](?::| -)?"
-    r"|\b(?:VERBOSE|INFO|DEBUG|WARNING|ERROR):"
+    r"|\b(?:VERBOSE|INFO|DEBUG|WARNING|ERROR):(?:[\w.]{1,80}(?::| (?=\[)))?"
 )
 _STAMP = r"\[[0-9/:.,\- T]{8,40}\]"
 _PREFIX = re.compile(rf"(?:.{{0,100}}?(?:{_TAG})|{_STAMP})(?: {{0,8}}(?:{_TAG}|{_STAMP})){{0,8}}")
