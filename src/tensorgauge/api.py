@@ -156,13 +156,14 @@ class Report(_Result):
     def roofline(
         self, device: str | os.PathLike[str], *, profile: str | os.PathLike[str] | None = None
     ) -> RooflineReport:
-        """A lower bound on each layer's time, and with a profiler trace the time lost against it."""
+        """A lower bound on each layer's time and, given a trace, the time lost against it."""
         from tensorgauge.devices import find_device
         from tensorgauge.report.roofline import timing_document
         from tensorgauge.timing.analysis import analyze_timing
 
         trace = None if profile is None else Path(profile)
         timing = analyze_timing(self._summary, find_device(os.fspath(device)), trace)
+        assert timing.roofline is not None  # there is a device
         inputs = [*self._inputs, *([trace] if trace else [])]
         return RooflineReport(timing.roofline.ms, timing.gaps, timing_document(timing), inputs)
 

@@ -133,6 +133,7 @@ class Gap:
 
 
 GAP_KINDS = {
+    "unknown-architecture": "no description of this architecture",
     "unknown-op": "no rule for this operator, so its work has no upper bound",
     "unknown-shape": "a shape is not known, so sizes that follow from it have no upper bound",
     "unknown-dtype": "the width of an element is not known",
@@ -141,7 +142,6 @@ GAP_KINDS = {
     "branch": "which branch runs depends on the data",
     "algorithm": "the work depends on the algorithm or on the data",
     "delegate": "a compiled part whose contents cannot be read",
-    "unknown-architecture": "no description of this architecture",
     "missing-facts": "the source does not hold what this analysis needs",
     "missing-rate": "the device file lacks this rate, so the time bound leaves that term out",
     "unbound-dimension": "the time bound takes this dimension at its smallest",
@@ -153,6 +153,10 @@ GAP_KINDS = {
     "no-vulkan-dtype": "the Vulkan backend has no such element type",
     "incomplete-file": "part of the file is cut off or broken, so totals lack it",
     "bad-row": "a row that cannot be read",
+    "checkpoint-mismatch": "the checkpoint does not hold the weights that the config implies",
+    "recursion": "a function calls itself, or is chosen at run time",
+    "example-path": "the code depends on data here, and only the example's path is counted",
+    "possible-tie": "this unused weight may be another name for a tied one, and so count twice",
     "complex-formula": "the formula is too large to state; bind the dimensions",
 }
 

@@ -52,7 +52,8 @@ def test_peak_equals_a_simulation(program, n):
     assert report.bind(n=n).peak_activation_bytes.value == expected
 
 
-CHAIN = "(float[16, 16] x) => (float[] y) { a = Relu(x)\n v = Flatten<axis=0>(a)\n b = Exp(v)\n [last] y = Add(v, b) }"
+CHAIN = """(float[16, 16] x) => (float[] y) { a = Relu(x)\n v = Flatten<axis=0>(a)\n b = Exp(v)
+    [last] y = Add(v, b) }"""
 
 
 @pytest.mark.parametrize(

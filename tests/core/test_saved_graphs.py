@@ -15,7 +15,8 @@ from tensorgauge.ir.serialize import graph_from_dict
 TEXT = """(float[n, 8] x, bool c, int64 k) => (float[] y) {
     a = Loop(k, "", x) <body = g(int64 i, bool go, float[] h) => (bool z, float[] t)
         { z = Identity(go)\n t = Gemm<alpha=2.0>(h, w) }>
-    b = If(c) <then_branch = p() => (float[] q) { q = Softmax(a) }, else_branch = r() => (float[] s) { s = Identity(a) }>
+    b = If(c) <then_branch = p() => (float[] q) { q = Softmax(a) }, else_branch = r()
+        => (float[] s) { s = Identity(a) }>
     y = custom.Mystery(b) }"""
 
 

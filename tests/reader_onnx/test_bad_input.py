@@ -103,7 +103,8 @@ def test_nesting_limit(cli, tmp_path):
     ("callee", "cause"), [(lambda i: i + 1, "expand to more than"), (lambda i: 0, "calls itself")]
 )
 def test_functions_that_multiply_or_recurse(cli, tmp_path, callee, cause):
-    template = '<domain: "custom", opset_import: ["custom": 1]> F{0} (a) => (c) {{ b = custom.F{1}(a)\n c = custom.F{1}(b) }}'
+    template = """<domain: "custom", opset_import: ["custom": 1]> F{0} (a) => (c)
+        {{ b = custom.F{1}(a)\n c = custom.F{1}(b) }}"""
     functions = "\n".join(template.format(i, callee(i)) for i in range(30))
     refused(
         cli, save(build(f"{HEAD} {{ y = custom.F0(x) }}", functions=functions), tmp_path), cause

@@ -79,7 +79,8 @@ def test_recurrent_layers_count_every_step(cell, gates, bias):
 
 
 def test_shared_layer_counts_its_weight_once():
-    text = """(float[1, 100] a, float[1, 100] b, float[1, 100] c) => (float[] x, float[] y, float[] z)
+    text = """(float[1, 100] a, float[1, 100] b, float[1, 100] c)
+        => (float[] x, float[] y, float[] z)
         { x = MatMul(a, w)\n y = MatMul(b, w)\n z = MatMul(c, w) }"""
     report = analyze(build(text, w=(100, 100)))
     assert (report.macs.value, report.flops.value, report.parameters.value) == (
@@ -100,7 +101,8 @@ def test_tied_table_counts_once_and_is_read_by_rows():
 
 def test_scan_multiplies_its_body():
     text = """(float[8, 64] h, float[24, 64, 64] ws) => (float[] y) {
-        y = Scan<num_scan_inputs=1, body=step(float[] c, float[] w) => (float[] n) { n = MatMul(c, w) }>(h, ws)
+        y = Scan<num_scan_inputs=1, body=step(float[] c, float[] w) => (float[] n)
+            { n = MatMul(c, w) }>(h, ws)
     }"""
     report = analyze(build(text))
     assert (report.macs.value, report.flops.value) == (786_432, 1_572_864)

@@ -13,8 +13,10 @@ KEEP_GOING = "again = Identity(go)"
 
 def loop(limit, condition, body, *, inputs="", constants="", start="x", outputs="float[] next"):
     names = "y, stacked" if "," in outputs else "y"
-    text = f"""(float[4, 8] x{inputs}) => (float[] y) <int64 five = {{5}}, bool yes = {{1}}, bool no = {{0}}{constants}> {{
-        [loop] {names} = Loop({limit}, {condition}, {start}) <body = step(int64 i, bool go, float[] h) => (bool again, {outputs}) {{ {body} }}>
+    text = f"""(float[4, 8] x{inputs}) => (float[] y)
+        <int64 five = {{5}}, bool yes = {{1}}, bool no = {{0}}{constants}> {{
+        [loop] {names} = Loop({limit}, {condition}, {start})
+            <body = step(int64 i, bool go, float[] h) => (bool again, {outputs}) {{ {body} }}>
     }}"""
     return build(text, w=(8, 8))
 
@@ -69,7 +71,8 @@ def test_a_value_that_doubles_is_not_taken_for_linear():
 def test_a_list_built_in_a_loop():
     text = """(float[4, 8] x) => (float[] y) <int64 five = {5}, bool yes = {1}> {
         empty = SequenceEmpty()
-        all = Loop(five, yes, empty) <body = step(int64 i, bool go, seq(float[]) s) => (bool again, seq(float[]) t)
+        all = Loop(five, yes, empty) <body = step(int64 i, bool go, seq(float[]) s)
+            => (bool again, seq(float[]) t)
             { again = Identity(go)\n p = MatMul(x, w)\n t = SequenceInsert(s, p) }>
         y = ConcatFromSequence<axis=1, new_axis=1>(all) }"""
     model = build(text, w=(8, 8))
@@ -79,8 +82,10 @@ def test_a_list_built_in_a_loop():
 
 BY_SIZE = """(float[n, 8] x) => (float[] y) <int64[1] one = {1}, int64[1] first = {0}> {
     n = Shape<end=1>(x)\n single = Equal(n, one)
-    y = If(single) <then_branch = a() => (float[] p) { s = Squeeze(x, first)\n p = Unsqueeze(s, first) },
-                    else_branch = b() => (float[] q) <float[2] own = {1, 2}> { q = MatMul(x, w) }> }"""
+    y = If(single) <then_branch = a() => (float[] p) { s = Squeeze(x, first)
+        p = Unsqueeze(s, first) },
+                    else_branch = b() => (float[] q) <float[2] own = {1, 2}>
+                        { q = MatMul(x, w) }> }"""
 
 
 @pytest.mark.parametrize(("n", "macs"), [(1, 0), (3, 192)])
@@ -107,8 +112,10 @@ def test_local_functions_are_inlined_with_their_attributes():
         <domain: "custom", opset_import: ["": 21]>
         Dense <flip: int = 0> (a, b) => (c) { t = Gemm<transB: int = @flip>(a, b)\n c = Relu(t) }
         <domain: "custom", opset_import: ["": 21, "custom": 1]>
-        Block (a, b) => (c) { [up] t = custom.Dense(a, b)\n [down] c = custom.Dense<flip = 1>(t, b) }"""
-    text = "(float[4, 8] x) => (float[] y) { [one] h = custom.Block(x, w)\n [two] y = custom.Block(h, w) }"
+        Block (a, b) => (c) { [up] t = custom.Dense(a, b)
+            [down] c = custom.Dense<flip = 1>(t, b) }"""
+    text = """(float[4, 8] x) => (float[] y) { [one] h = custom.Block(x, w)
+        [two] y = custom.Block(h, w) }"""
     model = build(text, functions=functions, w=(8, 32))
     assert check_shapes(model, run_all(model, X), {}) == (2, {})
     report = analyze(model)

@@ -47,7 +47,8 @@ def test_windows_over_a_named_extent(kernel, stride, pad, ceil_mode, size):
     pad = min(pad, kernel - 1)
     window = f"kernel_shape=[{kernel}], strides=[{stride}], pads=[{pad}, {pad}]"
     text = f"""(float[1, 2, n] x) => (float[] y) {{ a = Conv<{window}>(x, w)
-        b = ConvTranspose<{window}>(a, w)\n y = MaxPool<{window}, ceil_mode={int(ceil_mode)}>(b) }}"""
+        b = ConvTranspose<{window}>(a, w)
+            y = MaxPool<{window}, ceil_mode={int(ceil_mode)}>(b) }}"""
     model = build(text, w=(2, 2, kernel))
     assert (
         check_shapes(model, run_all(model, {"x": np.zeros((1, 2, size), "f")}), {"n": size})[0] == 3
@@ -58,7 +59,8 @@ def test_windows_over_a_named_extent(kernel, stride, pad, ceil_mode, size):
 def test_sizes_computed_in_floating_point(size):
     text = """(float[1, 1, n] x) => (float[] y, float[] z)
         <float block = {32.0}, float[3] scales = {1, 1, 1.5}> {
-        n = Shape<start=2>(x)\n f = Cast<to=1>(n)\n q = Div(f, block)\n c = Ceil(q)\n m = Mul(c, block)
+        n = Shape<start=2>(x)\n f = Cast<to=1>(n)\n q = Div(f, block)\n c = Ceil(q)
+            m = Mul(c, block)
         padded = Cast<to=7>(m)\n y = ConstantOfShape(padded)\n z = Resize(x, "", scales) }"""
     model = build(text)
     assert check_shapes(model, run_all(model, {"x": np.zeros((1, 1, size), "f")}), {"n": size})[

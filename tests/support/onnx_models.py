@@ -43,5 +43,6 @@ def mlp():
 
 
 def with_unknown_op(declared="[4, 8]"):
-    text = f"(float[4, 8] x) => (float{declared} y) {{ a = MatMul(x, w)\n [odd] y = custom.Mystery(a) }}"
+    text = f"""(float[4, 8] x) => (float{declared} y) {{ a = MatMul(x, w)
+        [odd] y = custom.Mystery(a) }}"""
     return build(text, w=(8, 8))

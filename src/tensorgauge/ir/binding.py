@@ -37,6 +37,8 @@ def check_binding(graph: Graph, name: str, size: int | None = None) -> None:
         known = [*graph.bound, *graph.dimensions]
         listed = f"its dimensions are {', '.join(known)}" if known else "all its sizes are fixed"
         hint = did_you_mean(name, known) if len(known) > 1 else ""
+        if graph.source == "torch" and not known:
+            hint = ' Pass dynamic_shapes="batch" to analyze to make the leading size a dimension.'
         raise UsageError(f"{graph.name} has no dimension {name!r}; {listed}.{hint}")
     if size is not None and size < dimension.lo:
         raise UsageError(f"{name}={size} is too small: {graph.name} needs {dimension.lo} or more")

@@ -24,8 +24,10 @@ def register_op(op: object, rule: Rule) -> None:
 
     >>> register_op("mylib::cube", lambda ins, outs: {"flops": 2 * math.prod(ins[0])})
     """
-    name = getattr(op, "_qualname", None) or getattr(op, "name", None) or op
-    _RULES[_key(str(name() if callable(name) else name))] = rule
+    # A PyTorch operator or packet, a torch.library.custom_op, a JAX primitive, or a string.
+    names = (getattr(op, key, None) for key in ("_qualname", "_qualified_op_name", "name"))
+    name = next(filter(None, names), None)
+    _RULES[_key(str(name() if callable(name) else name or op))] = rule
 
 
 def any_registered() -> bool:
@@ -55,4 +57,4 @@ def describe(
 
 
 def _key(name: str) -> str:
-    return name.replace("::", ".").removesuffix(".default")
+    return name.replace("::", ".").removeprefix("torch.ops.").removesuffix(".default")
