@@ -62,6 +62,19 @@ def test_widening_is_a_change_and_is_ranked():
         ]
 
 
+def test_a_suffixed_name_is_followed_across_a_reordering():
+    before = Chain(8, 8).linear("key", 8).apply("a").apply("b").linear("value", 8)
+    after = (
+        Chain(8, 8, "int8").linear("value_quant", 8).linear("key_quant", 8).apply("a").apply("b")
+    )
+    pairs = {(c.before.name, c.after.name) for c in compared(before, after).changes}
+    assert {("key", "key_quant"), ("value", "value_quant")} < pairs
+
+
+def test_built_in_examples(cli):
+    assert "No layer changed" in cli("diff", "example:resnet18", "example:resnet18").out
+
+
 def test_another_operator_under_the_same_name():
     (change,) = compared(Chain(8, 8).apply("act"), Chain(8, 8).apply("act", "gelu", "Gelu")).changes
     assert (change.status, change.edit.deltas["flops"].value) == ("changed", 3 * 64)

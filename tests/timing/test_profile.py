@@ -145,6 +145,7 @@ def test_pytorch_extra_calls_do_not_shift_layers(cli, tmp_path):
         (b"", "empty"),
         (b'[{"cat": "Node", "ph"', "cut off"),
         (b"\x1f\x8b\x08", "cut off"),
+        (b'{"deviceProperties": [], "traceEvents": []}', "no operators"),
         (b"7", "is not a trace"),
         (b'[{"name": "conv", "averageMs": 1}]', "tensorgauge engine"),
         (json.dumps([span("Session", "model_loading_uri", 0, 1)]).encode(), "holds no run"),

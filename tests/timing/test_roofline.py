@@ -105,12 +105,15 @@ def test_weight_only_quantisation_reads_the_narrow_weight(toy):
     assert result.ms == approx(1.008)
 
 
-def test_attention_may_skip_the_masked_half(toy):
+@pytest.mark.parametrize("window", [0, 64])
+def test_attention_may_skip_what_a_mask_hides(toy, window):
     builder = Builder("attention")
     q, k, v = (builder.value(name, FLOAT32, (1, 2, 1000, 50), "input") for name in "qkv")
     out = builder.value("out", FLOAT32, (1, 2, 1000, 50))
-    builder.node("sdpa", ops.Attention(1, 2, 1000, 1000, 50, 50), [q, k, v], [out], "Attention")
-    assert bounds(builder.finish([out]), toy)["sdpa"].matrix_flops == 2 * 2 * 500_500 * 100
+    op = ops.Attention(1, 2, 1000, 1000, 50, 50, window=window)
+    scores = sum(min(position + 1, window or 1000) for position in range(1000))
+    builder.node("sdpa", op, [q, k, v], [out], "Attention")
+    assert bounds(builder.finish([out]), toy)["sdpa"].matrix_flops == 2 * 2 * scores * 100
 
 
 def with_bodies(make_op):
@@ -160,6 +163,12 @@ def test_missing_rate_is_a_gap(cli, toy, tmp_path):
     ]
     (layer,) = outcome.json["roofline"]["layers"]
     assert (layer["limit"], layer["bound_ms"]) == ("unknown", approx(0.06))
+
+
+def test_an_integer_bias_needs_no_vector_rate(toy):
+    chain = Chain(8, 8, "int8")
+    chain.add("fc", ops.Contraction(1, 8, 8, 8, bias=True), "Gemm", chain.weight("w", (8, 8)))
+    assert roofline(chain.finish(), toy).gaps == ()
 
 
 def test_unknown_operator_has_no_limit(toy):

@@ -74,6 +74,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _sides(paths: list[Path], args: argparse.Namespace) -> list[Side]:
+    for path in map(readers.locate, paths):
+        if not path.is_dir():
+            files.read_head(path)  # a missing file is the first thing to report
     first, second = map(_is_engine, paths)
     if first != second:
         engine, other = paths if first else reversed(paths)
@@ -91,7 +94,7 @@ def _sides(paths: list[Path], args: argparse.Namespace) -> list[Side]:
 
 
 def _is_engine(path: Path) -> bool:
-    if path.is_dir():
+    if not path.is_file():  # a model's folder, or an example
         return False
     head = files.read_head(path)
     return _is_saved_engine(head) or is_engine_file(head)

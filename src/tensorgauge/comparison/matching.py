@@ -7,6 +7,7 @@ needs the fewest edits wins.
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -19,6 +20,7 @@ Matching = dict[int, int]
 _PAIR_COSTS = (0, 2, 3, 4)
 _UNPAIRED_COST = 3
 _LEVELS = range(3)
+_ADDED_WORD = re.compile(r"[_.][A-Za-z][A-Za-z0-9]*$")
 
 
 def match_layers(before: Sequence[Entry], after: Sequence[Entry]) -> Matching:
@@ -53,9 +55,16 @@ class _Matcher:
         ]
 
     def by_name(self) -> Matching:
-        roles = self._keys[-1]
-        named = [list(zip(*part, strict=True)) for part in zip(self._names, roles, strict=True)]
-        return self.by_structure(self._anywhere({}, named), 0)
+        """Equal names first, then those to which a tool added a word, as in "fc_quant"."""
+        old, new = self._names
+        old_stems, new_stems = (
+            [_ADDED_WORD.sub("", name) for name in side] for side in self._names
+        )
+        pairs: Matching = {}
+        for names in ((old, new), (old, new_stems), (old_stems, new)):
+            sides = zip(names, self._keys[-1], strict=True)
+            pairs = self._anywhere(pairs, [list(zip(*side, strict=True)) for side in sides])
+        return self.by_structure(pairs, 0)
 
     def by_structure(self, pairs: Matching, first_level: int) -> Matching:
         """Complete `pairs`: in order, then layers that moved, then a name on another operator."""

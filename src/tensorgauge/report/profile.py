@@ -60,9 +60,10 @@ def _ranking(profile: Profile, top: int) -> Table:
     shown = profile.measured[:top]
     if profile.bound_ms is None:
         columns += [Column("FLOP/s", "number"), Column("Share")]
+        shares = [entry.kernel.ms / (profile.total_ms or 1) for entry in shown]
         rows: list[list[str | Bar]] = [
-            [*_first_cells(entry), _achieved(entry), Bar(entry.kernel.ms / (profile.total_ms or 1))]
-            for entry in shown
+            [*_first_cells(entry), _achieved(entry), Bar(share, shares[0] or 1)]
+            for entry, share in zip(shown, shares, strict=True)
         ]
         return Table("Slowest layers", columns, rows)
     columns += [Column("Bound", "number"), Column("Lost", "number"), Column("Limit")]

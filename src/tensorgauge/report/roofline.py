@@ -58,6 +58,8 @@ def _totals(roofline: Roofline) -> Iterator[Block]:
         for limit, label in _LIMITS.items()
         if roofline.ms_by_limit.get(limit)
     ]
+    if (rest := roofline.ms - sum(roofline.ms_by_limit.values())) > roofline.ms / 1000:
+        rows.append(("", format_ms(rest), "because the weights do not all fit the cache"))
     rows.append(
         ("With any fusion", format_ms(roofline.fused_ms), "matrix work, or operands read once")
     )
@@ -79,7 +81,7 @@ def _longest_layers(roofline: Roofline, top: int) -> Table:
             bound.limit,
             "" if bound.intensity is None else f"{bound.intensity:,.1f}",
             _rate(bound.peak.name, bound.peak.per_second) if bound.peak else "",
-            Bar(bound.ms / roofline.ms),
+            Bar(bound.ms / roofline.ms, longest[0].bound.ms / roofline.ms),
         ]
         for node, bound in longest
         if bound.ms
@@ -104,7 +106,7 @@ def _longest_groups(roofline: Roofline, top: int, by: GroupBy) -> Table:
             name,
             format_ms(total),
             *(format_ms(ms[limit]) if ms[limit] else "" for limit in ("compute", "memory")),
-            Bar(total / roofline.ms),
+            Bar(total / roofline.ms, sum(longest[0][1].values()) / roofline.ms),
         ]
         for name, ms in longest
         if (total := sum(ms.values()))

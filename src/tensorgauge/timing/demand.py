@@ -120,15 +120,18 @@ class _Walker:
         if key not in self._seen:
             factors = _factors(values)
             dtypes = dict.fromkeys(value.type.dtype for value in (*values, *node.outputs))
+            floats = tuple(dtype for dtype in dtypes if dtype.kind in ("float", "complex"))
+            # Devices state no rate for integer vector work, such as a quantised bias.
+            is_integer = bool(dtypes) and all(dtype.kind in ("int", "bool") for dtype in dtypes)
             skipped = _maskable(node.op)
             self._seen[key] = Demand(
                 place.passes * (work.macs.lo - skipped.macs.lo),
-                place.passes * (work.other_flops.lo - skipped.other_flops.lo),
+                0 if is_integer else place.passes * (work.other_flops.lo - skipped.other_flops.lo),
                 place.passes * traffic(node.op, inputs, outputs).lo,
                 place.passes,
                 tuple(self._operands.moved_as(value).dtype for value in factors),
                 tuple(value.type.dtype for value in factors),
-                tuple(dtype for dtype in dtypes if dtype.kind in ("float", "complex")),
+                floats,
                 partial=work.flops.hi is None or work.traffic_bytes.hi is None,
             )
         return self._seen[key]
@@ -160,7 +163,11 @@ def _maskable(op: ops.Op) -> Work:
     if not isinstance(main, ops.Attention):
         return Work()
     side = sym.minimum(main.queries, main.keys)
-    return arithmetic(replace(main, queries=1, keys=side * (side - 1) // 2))
+    hidden = side * (side - 1) // 2
+    if main.window != 0:  # and the keys that lie before each query's window
+        last, first = (sym.maximum(n - main.window, 0) for n in (main.keys, main.keys - side))
+        hidden += (last * (last + 1) - first * (first + 1)) // 2
+    return arithmetic(replace(main, queries=1, keys=hidden))
 
 
 def _factors(inputs: Sequence[Value]) -> list[Value]:

@@ -148,6 +148,9 @@ def _mismatch(join: Join, layers: Sequence[Layer]) -> Iterator[Gap]:
         # Sorted, because a runtime may move the channels.
         if all(isinstance(dim, int) for dim in stated) and Counter(stated) != Counter(traced)
     ]
+    stray_ms = sum(kernel.ms for kernel in join.kernels if not kernel.layers)
+    if 2 * stray_ms > sum(kernel.ms for kernel in join.kernels):
+        yield Gap("profile-mismatch", "most of the time has no layer")
     if differing:
         _, stated, traced = differing[0]
         names = tuple(node.name for node, _, _ in differing)

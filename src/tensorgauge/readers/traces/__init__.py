@@ -33,6 +33,11 @@ def read_trace(path: Path) -> Trace:
             raise InputError("holds no run; call session.run before session.end_profiling")
         if categories & pytorch.DEVICE_CATEGORIES:
             raise InputError("holds kernels but no operators; add ProfilerActivity.CPU")
+        if isinstance(data, dict) and "deviceProperties" in data:
+            raise InputError(
+                "is a PyTorch trace with no operators; with a schedule, export it in "
+                "on_trace_ready or give repeat=1"
+            )
         raise InputError(
             "is not a trace from onnxruntime (enable_profiling) or from PyTorch "
             "(export_chrome_trace). For a TensorRT profile, use `tensorgauge engine`"
