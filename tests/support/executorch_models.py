@@ -1,9 +1,11 @@
 """Small PyTorch models, and the ways that ExecuTorch lowers them. Import after importorskip."""
 
+import functools
 import logging
 
 import torch
 from executorch.exir import to_edge, to_edge_transform_and_lower
+from functorch.experimental import control_flow
 from torch import nn
 
 
@@ -117,3 +119,47 @@ def lowered(model, inputs, backend=None, **export_options):
     logging.getLogger().setLevel(logging.WARNING)  # importing a backend turns it up
     program = torch.export.export(model, inputs, **export_options)
     return to_edge_transform_and_lower(program, partitioner=[Partitioner()])
+
+
+class Choosing(nn.Module):
+    def forward(self, flag, x):
+        return torch.cond(flag, lambda x: x @ x, lambda x: x.sin(), (x,)) + 1
+
+
+class Mapping(nn.Module):
+    def forward(self, xs, y):
+        return control_flow.map(lambda x, y: x @ y, xs, y)
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.zeros(4, 8))
+        self.linear = nn.Linear(8, 8)
+
+    def forward(self, x):
+        self.count.add_(1)
+        left, right = self.linear(x).reshape(-1, 4).split(2, 1)
+        return torch.cat([left, right * 2]), self.count * 2
+
+
+OTHERS = {
+    "cond": lambda: (Choosing(), (torch.tensor(True), torch.randn(4, 4))),
+    "map": lambda: (Mapping(), (torch.randn(5, 3, 4), torch.randn(4, 4))),
+    "state": lambda: (Counting(), (torch.randn(3, 8),)),
+}
+
+
+@functools.cache
+def example(name):
+    torch.manual_seed(0)
+    model, inputs = (SMALL | OTHERS)[name]()
+    for tensor in model.state_dict().values():  # a file keeps equal tensors once
+        if tensor.is_floating_point() and name != "state":
+            tensor += torch.rand_like(tensor) / 10
+    return model, inputs
+
+
+@functools.cache
+def program_bytes(name, backend=None):
+    return bytes(lowered(*example(name), backend).to_executorch().buffer)

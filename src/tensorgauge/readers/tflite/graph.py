@@ -75,7 +75,7 @@ class _Translator:
             shape: list[Dim] = list(tensor.shape)
             for axis in tensor.dynamic:
                 name = sym.identifier(f"{tensor.name}_{axis}" if axis else "batch")
-                if name in getattr(options, "free", ()) and name not in wanted:
+                if name in options.free and name not in wanted:
                     shape[axis] = self.builder.dimension(Dimension(name))
                     continue
                 default = given[axis] if axis < len(given) else tensor.shape[axis]
