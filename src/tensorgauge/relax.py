@@ -41,7 +41,8 @@ class AttachMetadataWithMemoryUsage:
         found.pop(_FUNCTION, None)
         usage = {name: _integer_bytes(request) for name, request in found.items()}
         symbolic = {
-            name: request.bytes.to_dict() | {"unknown": list(request.unknown)}
+            name: request.bytes.to_dict()
+            | {"upper_bounds": request.upper_bounds, "unknown": list(request.unknown)}
             for name, request in found.items()
             if request.bytes.value is None
         }

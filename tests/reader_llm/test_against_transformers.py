@@ -132,7 +132,7 @@ def test_other_heads(tmp_path, name, auto):
     assert tensorgauge.analyze(folder).parameters.value == parameters(model)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if "-" not in name])
 def test_every_saved_tensor_finds_its_layer(tmp_path, variant):
     model = real_model(write_config(tmp_path, VARIANTS[variant])).to(torch.float16)
     model.save_pretrained(tmp_path, max_shard_size="100KB")

@@ -117,6 +117,7 @@ def test_a_partly_bounded_function_keeps_an_integer_and_a_formula():
     with pytest.warns(GapWarning, match="tir_var_upper_bound"):
         metadata = measure(mod)
     assert metadata["memory_usage"] == {"main": 10 * 3 * 4}
+    assert metadata["memory_usage_symbolic"]["main"]["upper_bounds"] == {"n": 10}
     formula = metadata["memory_usage_symbolic"]["main"]["formula"]
     assert eval(formula, {"n": 4, "m": 7}) == vm_bytes(build(mod), mod, n=4, m=7)
 

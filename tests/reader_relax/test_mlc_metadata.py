@@ -58,6 +58,11 @@ def test_the_compiled_window_limits_the_context(cli, write):
     assert outcome.json["largest"] == {"context": 2048}
 
 
+def test_with_no_context_the_compiled_one_is_assumed_and_stated(cli, write):
+    outcome = cli("fit", write(), "--memory", "4GiB", "--strict", "--format", "json")
+    assert (outcome.code, outcome.json["assumed"]) == (0, {"context": 131072})
+
+
 def test_a_named_size_comes_from_dim_or_stays_a_formula(cli, write, terms):
     assert terms(write(), "--dim", "vocab_size=10")["weights"] == 10 * (1024 + 128) + 4096
     outcome = cli("fit", write({}), "--memory", "1GiB", "--dim", "context=1")
@@ -83,6 +88,11 @@ def test_a_named_size_comes_from_dim_or_stays_a_formula(cli, write, terms):
 )
 def test_cache_variants(write, terms, changes, per_token):
     assert terms(write(**changes), "--dim", "context=100")["kv_cache"] == 100 * per_token
+
+
+def test_a_formula_from_the_memory_pass_is_completed_by_the_chat_config(write, terms):
+    entry = {"formula": "4*seq_len*vocab_size", "max": None, "upper_bounds": {"seq_len": 1000}}
+    assert terms(write(memory_usage_symbolic={"verify": entry}))["activations"] == 4 * 1000 * 32000
 
 
 def test_older_metadata_takes_the_cache_from_the_chat_config(write, terms):

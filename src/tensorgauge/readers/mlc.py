@@ -81,11 +81,11 @@ class _Reader:
         )
         return [self._builder.value(name, t.dtype, t.shape, "weight") for name, t in fullest]
 
-    def _size(self, parameter: str, size: Any) -> sym.Dim:
+    def _size(self, owner: str, size: Any) -> sym.Dim:
         if type(size) is int and size >= 0:
             return size
         if not isinstance(size, str):
-            raise InputError(f"parameter {parameter!r} has {size!r} in its shape")
+            raise InputError(f"{owner!r} has {size!r} in its shape")
         stated = self._config.get(size)
         if size in self._options.dims or type(stated) is not int or stated < 0:
             return self._builder.dimension(Dimension(size))
@@ -104,7 +104,7 @@ class _Reader:
             if not isinstance(entry, dict) or entry.get("max") is not None:
                 continue
             if isinstance(entry.get("formula"), str):
-                sizes[name] = sym.parse(entry["formula"], lambda n: builder.dimension(Dimension(n)))
+                sizes[name] = self._evaluate(entry["formula"], entry.get("upper_bounds"))
             else:
                 unsized.append(name)
         largest = max(usage, key=usage.__getitem__, default="function")
@@ -113,6 +113,11 @@ class _Reader:
         buffers = [builder.value(largest, UINT8, (sym.maximum(0, *sizes.values()),))]
         builder.gaps += (Gap("unknown-shape", name) for name in unsized)
         return largest, buffers + [builder.value(name, UINT8, None) for name in unsized]
+
+    def _evaluate(self, formula: str, bounds: Any) -> sym.Dim:
+        """With each variable at its bound; one that has none is looked up like a parameter's."""
+        stated = bounds if isinstance(bounds, dict) else {}
+        return sym.parse(formula, lambda name: self._size(formula, stated.get(name, name)))
 
     def _cache(self) -> list[Value]:
         builder, kind = self._builder, self._metadata.get("kv_state_kind", "kv_cache")

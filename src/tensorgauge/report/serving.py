@@ -30,6 +30,10 @@ def serving_blocks(serving: Serving) -> Iterator[Block]:
                 (f"With {kind} parallelism alone", _count(layout.devices if layout else None))
             )
     yield Table("Serving", [Column(""), Column("")], rows)
+    if serving.fewest.overall is None:
+        yield Text(
+            "Try a smaller context or batch, or --dim chunk=N for fewer activations.", "quiet"
+        )
     if serving.bounds:
         yield from _bounds(serving.bounds)
 

@@ -119,7 +119,9 @@ class AttentionBlock:
         keys = step.context
         if self._window:
             keys = sym.minimum(keys, self._window + step.tokens - 1)
-        op: ops.Op = ops.Attention(step.batch, self._heads, step.tokens, keys, key_dim, value_dim)
+        op: ops.Op = ops.Attention(
+            step.batch, self._heads, step.tokens, keys, key_dim, value_dim, window=self._window
+        )
         if self._decoder.score_cap:
             scores = step.batch * self._heads * step.tokens * keys
             op = ops.fuse(op, ops.Elementwise("softcap", scores))

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from tensorgauge.errors import InputError
+from tensorgauge.errors import InputError, UsageError
 from tensorgauge.ir import DType, dtype
 from tensorgauge.quantity import Gap
 from tensorgauge.readers.dtype_names import find_dtype, parse_dtype
@@ -53,7 +53,16 @@ def describe(path: Path, options: ReadOptions) -> LanguageModel:
         model.notes.append(f"Activations{and_cache} are {element.name}, {origin}.")
     if chosen is not None:
         _convert(model, chosen)
+    if any(map(_may_be_packed, model.other_weights)):
+        model.notes.append(
+            "Integer tensors of no known layer keep their type, and each stored element counts as "
+            "one parameter, even if it packs several."
+        )
     return model
+
+
+def _may_be_packed(tensor: Tensor) -> bool:
+    return tensor.encoding.dtype.kind == "int" and not tensor.encoding.scale_bytes
 
 
 def _text_config(outer: dict[str, Any]) -> dict[str, Any]:
@@ -113,9 +122,11 @@ def _choose_storage(
     if sources.tensors is not None:
         uniform = model.storage
         _match_checkpoint(model, decoder, sources.tensors, sources.gguf_metadata is not None)
-        if is_chosen and not model.gaps:
+        if is_chosen and model.gaps:
+            raise UsageError("--weight-dtype cannot apply to a checkpoint that is not the config's")
+        if is_chosen:
             model.storage = uniform
-        elif not is_chosen:
+        else:
             model.notes.append("Weights are as the checkpoint's headers state them.")
         return
     plain = Uniform(model.activation_type)
@@ -131,7 +142,7 @@ def _choose_storage(
         )
     if stated and not is_chosen:
         scheme = read_scheme(stated, decoder.style, (model.activation_type.bits or 0) // 8)
-        model.storage = Quantized(scheme, model.activation_type)
+        model.storage = Quantized(scheme, plain)
         model.notes.append(f"Weights follow the config's {scheme.name} scheme, scales included.")
     elif not is_chosen:
         model.notes.append(
@@ -168,7 +179,7 @@ def _convert(model: LanguageModel, chosen: DType | Block) -> None:
     uniform = Uniform(chosen)
     model.other_weights = [
         tensor._replace(encoding=uniform.encoding(tensor.name, tensor.shape, "linear"))
-        if tensor.encoding.dtype.kind == "float"
+        if not _may_be_packed(tensor)
         else tensor
         for tensor in model.other_weights
     ]

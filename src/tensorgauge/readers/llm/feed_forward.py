@@ -61,7 +61,7 @@ def _route(layers: Layers, name: str, x: Value, experts: Experts, chosen: Dim) -
     score: ops.Op = ops.Normalize("softmax", tokens, experts.count)
     if experts.sigmoid_router:
         score = ops.Elementwise("sigmoid", tokens * experts.count)
-        inputs += layers.weight(f"{name}.correction.weight", (experts.count,), "vector", "state")
+        inputs += layers.weight(f"{name}.correction.weight", (experts.count,), "buffer")
     op = ops.fuse(score, ops.Routine("top_k", tokens, experts.count, chosen))
     return layers.emit(f"{name}_top_k", op, "TopK", inputs, (tokens, chosen))[0]
 

@@ -16,6 +16,7 @@ from tensorgauge.readers.llm.quantization import Use
 from tensorgauge.readers.llm.tensors import Encoding
 from tensorgauge.sym import Dim
 
+# The cost analysis counts values of this term as weight bytes, but not as parameters.
 SCALES = "quantization_scales"
 
 
@@ -51,15 +52,14 @@ class Layers:
     def split(self, size: int) -> tuple[int, int]:
         return size, -(-size // self.shards)
 
-    def weight(
-        self, name: str, sizes: Sequence[tuple[int, int] | int], use: Use, role: Role = "weight"
-    ) -> list[Value]:
+    def weight(self, name: str, sizes: Sequence[tuple[int, int] | int], use: Use) -> list[Value]:
         """The weight and then its scales; nothing if the checkpoint lacks it."""
         whole, local = zip(*((s, s) if isinstance(s, int) else s for s in sizes), strict=True)
         encoding = self.model.storage.encoding(name, whole, use)
         if encoding is None:
             return []
         scale_bytes = -(-encoding.scale_bytes * math.prod(local) // math.prod(whole))
+        role: Role = "state" if use == "buffer" else "weight"
         return store(self.builder, name, local, encoding._replace(scale_bytes=scale_bytes), role)
 
     def emit(

@@ -15,7 +15,7 @@ from tensorgauge.readers.llm.names import translate
 from tensorgauge.readers.llm.tensors import Encoding
 
 # What a weight is for. Schemes differ in which of these they touch.
-Use = Literal["linear", "expert", "head", "embedding", "router", "vector"]
+Use = Literal["linear", "expert", "head", "embedding", "router", "vector", "buffer"]
 Encode = Callable[[int, int], Encoding]  # from the rows (outputs) and columns of one matrix
 
 _FLOAT8 = dtype("float8_e4m3fn")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tensorgauge.ir import DType, dtype
+from tensorgauge.ir.dtypes import FLOAT32
 from tensorgauge.readers.llm import names
 from tensorgauge.readers.llm.decoder import Decoder
 from tensorgauge.readers.llm.gguf import Block
@@ -30,19 +31,19 @@ class Uniform:
 
     def encoding(self, name: str, shape: tuple[int, ...], use: Use) -> Encoding:
         if isinstance(self.element, DType):
-            return Encoding(self.element)
+            return Encoding(FLOAT32 if use == "buffer" else self.element)
         if len(shape) < 2 or use == "router":
-            return Encoding(dtype("float32"))
+            return Encoding(FLOAT32)
         return self.element.encode(math.prod(shape))
 
 
 @dataclass(frozen=True, slots=True)
 class Quantized:
     scheme: Scheme
-    element: DType
+    others: Uniform
 
     def encoding(self, name: str, shape: tuple[int, ...], use: Use) -> Encoding:
-        return self.scheme.encoding(name, shape, use) or Encoding(self.element)
+        return self.scheme.encoding(name, shape, use) or self.others.encoding(name, shape, use)
 
 
 class Checkpoint:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tensorgauge import sym
 from tensorgauge.ir import Graph, Node, ops
@@ -15,6 +15,7 @@ class Requested:
     bytes: Quantity  # with the larger side of each branch
     bounded_bytes: int  # of the allocations that have a bound, each at that bound
     unknown: tuple[str, ...] = ()  # why `bytes` has no upper end
+    upper_bounds: dict[str, int] = field(default_factory=dict)  # of the function's variables
 
 
 def requested(graph: Graph, known: dict[Graph, Requested] | None = None) -> Requested:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorgauge.errors import InputError, UsageError
 from tensorgauge.ir import Builder, Graph, ops
 from tensorgauge.readers.options import ReadOptions
@@ -34,7 +36,8 @@ def requested_by_function(module: Object) -> dict[str, Requested]:
         if function.type_name == "Function":
             builder = Builder(name, "relax")
             outputs = Translation(functions, builder, read_kernels=False).entry(function)
-            found[name] = requested(builder.finish(outputs))
+            bounds = {n: d.hi for n, d in builder.dimensions.items() if d.hi is not None}
+            found[name] = replace(requested(builder.finish(outputs)), upper_bounds=bounds)
     return found
 
 
