@@ -30,6 +30,7 @@ def layer(name, kind, inputs, outputs, **parameters):
             {"Kernel": [3, 3], "Groups": 8},
             1152,
         ),
+        ("CaskConvolution", [["1", "3", 8.0, 8]], [1, 4, 4, 4], {"Kernel": ["3", 3.0]}, 1728),
         ("CaskDeconvolution", [[1, 3, 2, 2]], [1, 1, 4, 4], {"Kernel": [2, 2]}, 48),
         ("gemm", [[12, 256, 64], [12, 64, 256]], [12, 256, 256], {}, 50_331_648),
         ("gemm", [[1], [5, 7], [7, 3]], [3, 5], {}, 105),

@@ -124,6 +124,7 @@ def test_several_engines_in_any_blocks(save, engines, monkeypatch, chunk):
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\n\n"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace(" ", "\xa0"),
         lambda text: ("构建日志\n" + text).encode("gbk"),
         lambda text: re.sub(r"(?m)^(.+)$", "\x1b[32m\\1\x1b[0m", text),
         lambda text: text.replace(TRTEXEC, "DEBUG:torch_tensorrt [TensorRT Conversion Context]:"),

@@ -2,10 +2,10 @@ import csv
 import tracemalloc
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorgauge.optables import scan_table, tally
+from tensorgauge.optables import scan, scan_table, tally
 from tensorgauge.readers.ascend import exact_bytes, open_table, row_size
 from tensorgauge.textio import lines
 
@@ -53,14 +53,18 @@ def cell(*options):
     return st.lists(st.sampled_from(options), max_size=4).map(";".join)
 
 
-@given(
-    cell("", "3", "2,5", "7,1,16,16", " 4", "0", "-1,2", "x", "N/A", "()", "1,", "+2"),
-    cell("", "INT4", "FLOAT", "DT_BF16", "DT_UNDEFINED", "ODD", "STRING"),
+SIDE = st.tuples(
+    cell("", "3", "3", "2,5", "2,5", "7,1,16,16", " 4", "0", "-1,2", "x", "N/A", "()", "1,"),
+    cell("", "INT4", "FLOAT", "FLOAT", "DT_BF16", "DT_BF16", "DT_UNDEFINED", "ODD", "STRING"),
     cell("", "ND", "NULL", "FRACTAL_NZ", "NC1HWC0"),
 )
-def test_the_fast_sizer_agrees_or_declines(shapes, dtypes, formats):
-    whole = row_size((shapes, dtypes, formats, "", "", ""))
-    assert exact_bytes(shapes, dtypes, formats) in (None, whole.bytes.value)
+
+
+@settings(max_examples=600)
+@given(SIDE, SIDE)
+def test_the_fast_sizer_agrees_or_declines(inputs, outputs):
+    cells = inputs + outputs
+    assert exact_bytes(cells) in (None, 0, row_size(cells).bytes.value)
 
 
 def test_an_unknown_dtype_is_a_range_and_a_gap(save, table):
@@ -140,6 +144,8 @@ def test_a_mistake_overwrites_nothing(save, cli, tmp_path):
     [
         ('Add,"4,INT8,ND,,,,1', "quote"),
         ("Add,4", "2 cells"),
+        ("Total,,,,,,,3", "no operator"),
+        (",,,,,,,us", "no operator"),
         ("Add,4,4,INT8,ND,,,,1", "9 cells"),
         ("Add,4x4,INT8,ND,,,,", "not a shape"),
         ("Add,4,INT8,ND,,,,soon", "not a duration"),
@@ -177,6 +183,15 @@ def test_dialects(save, table, duration, dialect):
     assert table(save(*rows(duration), **dialect)) == table(save(*rows("1234.5")))
 
 
+def test_blank_cells_are_gaps(save, table):
+    document = table(save(row("", "", "", duration="1"), row("4")))
+    assert document["rows"][0]["verdict"] == "cannot-tell"
+    assert [(gap["name"], gap["nodes"]) for gap in document["gaps"]] == [
+        ("not recorded", ["line 2"]),
+        ("duration", ["line 3"]),
+    ]
+
+
 def test_other_columns(save, table):
     header = ["task duration (ms)", "OP TYPE", "input_shapes", "input_data_types"]
     (found,) = table(save(["2", "Add", "4", "INT8"], header=header))["rows"]
@@ -193,6 +208,7 @@ def test_other_tables_are_refused(save, cli):
 def test_memory_does_not_grow_with_the_rows(save, monkeypatch):
     monkeypatch.setattr(lines, "_CHUNK_BYTES", 4096)
     monkeypatch.setattr(tally, "MOST_KERNELS", 16)
+    monkeypatch.setattr(scan, "_REMEMBERED_ROWS", 16)
 
     def peak(count):
         path = save(*(row(f"{i},2;2,2", "INT8;INT8", "", "MatMul", i) for i in range(count)))

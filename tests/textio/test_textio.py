@@ -85,7 +85,7 @@ def test_a_stray_quote_costs_one_row(save):
 
 def test_whatever_csv_writes_is_read_back(save):
     rng = random.Random(0)
-    rows = [["x" + "".join(rng.choices('a,;"\n\r ', k=5)) for _ in "ab"] for _ in range(300)]
+    rows = [["x" + "".join(rng.choices('a,;"\n\r \x1e', k=5)) for _ in "ab"] for _ in range(300)]
     path = save("")
     with path.open("w", newline="") as file:
         csv.writer(file).writerows([["name", "size"], *rows])

@@ -42,6 +42,8 @@ def judge_row(table: OperatorTable, row: textio.Row, limit: int | None) -> Judge
         size = row_size(kernel.cells)
         if size.error and len(cells) < table.width:  # a lost cell has moved the others
             raise InputError(table.miscounted(cells))
+        if (size.error or not size.recorded) and table.is_remark(completed):
+            raise InputError("describes no operator, so it is left out of the totals")
     except InputError as problem:
         return JudgedRow(line, "", None, bad_row(str(problem)), "cannot-tell", None, str(problem))
     time_ms, error = None, size.error

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import heapq
+import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from tensorgauge import textio
 from tensorgauge.devices import Device
 from tensorgauge.optables.rows import JudgedRow, Verdict, judge_row
-from tensorgauge.optables.tally import MOST_TYPES, GapTallies, KernelTallies, Tally
+from tensorgauge.optables.tally import (
+    MOST_LINES_PER_GAP,
+    MOST_TYPES,
+    GapTallies,
+    KernelTallies,
+    Tally,
+)
 from tensorgauge.optables.work import KernelWork, work_of
 from tensorgauge.quantity import Gap, merge_gaps
 from tensorgauge.readers.ascend import Kernel, OperatorTable, exact_bytes, is_matrix_type
@@ -25,6 +33,7 @@ RowSink = Callable[[list[str], list[Rejected]], None]
 """Takes a batch: the text of the rows that fit, and the other rows."""
 
 _MOST_ERRORS = 100
+_REMEMBERED_ROWS = 8_192
 
 
 class TimedKernel(NamedTuple):
@@ -82,37 +91,38 @@ class _Scan:
         self._errors: list[JudgedRow] = []
         self._largest: list[tuple[int, int, textio.Row]] = []  # a heap
         self._least_large = 0
+        self._remembered_bytes = lru_cache(_REMEMBERED_ROWS)(exact_bytes)
+        self._untimed: list[int] = []  # the first lines without a duration
 
     def take(self, batch: list[textio.Row]) -> tuple[list[str], list[Rejected]]:
         """Plain rows are sized and timed in line: an object for each would double the time."""
         table, kernels, by_type = self._table, self._kernels, self._by_type
         width, defaults, tensor_cells = table.width, table.defaults, table.tensor_cells
         type_at, duration_at, ms_per_unit = table.type, table.duration, table.ms_per_unit
-        limit = float("inf") if self._limit is None else self._limit
+        limit = sys.maxsize if self._limit is None else self._limit
+        untimed, measure = self._untimed, self._measurer()
+        longest_ms = LONGEST_DURATION * ms_per_unit
         kept: list[str] = []
         rejected: list[Rejected] = []
         for row in batch:
             line, cells, text = row
-            read = written = time_ms = None
+            size = time_ms = None
             if len(cells) == width:
                 cells = cells + defaults
-                shapes, dtypes, formats, out_shapes, out_dtypes, out_formats = tensor_cells(cells)
                 try:
                     if duration := cells[duration_at]:
                         time_ms = float(duration) * ms_per_unit
-                    if time_ms is None or 0 <= time_ms < LONGEST_DURATION * ms_per_unit:
-                        read = exact_bytes(shapes, dtypes, formats)
-                        written = exact_bytes(out_shapes, out_dtypes, out_formats)
+                    if time_ms is None or 0 <= time_ms < longest_ms:
+                        size = measure(tensor_cells(cells))
                 except ValueError:
                     pass
-            if read is None or written is None:
+            if not size:
                 judged = self._take_unusual(row)
                 if judged.verdict == "fits":
                     kept.append(text)
                 else:
                     rejected.append((row, judged))
                 continue
-            size = read + written
             if size > limit:
                 rejected.append((row, size))
             else:
@@ -125,11 +135,18 @@ class _Scan:
             if time_ms is not None:
                 tally.timed_rows += 1
                 tally.time_ms += time_ms
+            elif len(untimed) < MOST_LINES_PER_GAP:
+                untimed.append(line)
             if (time_ms or 0) > kernels.least_ms and is_matrix_type(op_type):
                 kernels.add(table.kernel(cells), line, time_ms)
         self._rows += len(batch)
         self._rejected += len(rejected)
         return kept, rejected
+
+    def _measurer(self) -> Callable[[tuple[str, ...]], int | None]:
+        """A profile repeats its shapes. A grid does not, and remembering them only costs time."""
+        hits, misses, *_ = self._remembered_bytes.cache_info()
+        return self._remembered_bytes if misses < hits + 2 * _REMEMBERED_ROWS else exact_bytes
 
     def _take_unusual(self, row: textio.Row) -> JudgedRow:
         judged = judge_row(self._table, row, self._limit)
@@ -150,6 +167,8 @@ class _Scan:
             tally.rows += 1
             tally.timed_rows += time_ms is not None
             tally.time_ms += time_ms or 0
+            if time_ms is None and len(self._untimed) < MOST_LINES_PER_GAP:
+                self._untimed.append(line)
             if judged.has_work and (time_ms or 0) > self._kernels.least_ms:
                 self._kernels.add(judged.kernel, line, time_ms)
         return judged
@@ -165,6 +184,15 @@ class _Scan:
         if len(self._largest) > self._top:
             self._least_large = heapq.heappop(self._largest)[0]
 
+    def _note_missing_durations(self) -> None:
+        """Only where other rows have one, since the total then leaves something out."""
+        timed = sum(tally.timed_rows for tally in self._by_type.values())
+        if timed and self._untimed:
+            gap = ("missing-facts", "duration")
+            for line in self._untimed:
+                self._gaps.add(gap, line)
+            self._gaps.rows[gap] = sum(tally.rows for tally in self._by_type.values()) - timed
+
     def summary(self, device: Device | None) -> TableSummary:
         tallies = sorted(self._kernels.tallies.items(), key=lambda item: -item[1].time_ms)
         works = work_of((kernel, tally.mean_ms) for kernel, tally in tallies)
@@ -175,6 +203,7 @@ class _Scan:
         for _, tally, work, achieved in kernels:
             for gap in (*work.gaps, *(("missing-rate", key) for key in achieved.missing)):
                 self._gaps.add(gap, tally.line, tally.rows)
+        self._note_missing_durations()
         verdicts: Counter[Verdict] = Counter()
         verdicts["fits"] = self._rows - self._rejected
         verdicts["does-not-fit"] = self._rejected - self._cannot_tell.total()

@@ -11,7 +11,7 @@ from tensorgauge.readers.ascend import Kernel
 MOST_KERNELS = 4_096
 MOST_TYPES = 10_000
 _MOST_GAPS = 1_000
-_MOST_LINES_PER_GAP = 100
+MOST_LINES_PER_GAP = 100
 
 
 @dataclass(slots=True)
@@ -65,7 +65,7 @@ class GapTallies:
         if gap not in self._lines and len(self._lines) >= _MOST_GAPS:
             gap = (gap[0], "others")
         lines = self._lines.setdefault(gap, [])
-        if len(lines) < _MOST_LINES_PER_GAP:
+        if len(lines) < MOST_LINES_PER_GAP:
             lines.append(line)
         self.rows[gap] = self.rows.get(gap, 0) + rows
 

@@ -104,10 +104,7 @@ def read_table(
 
     If there is none, the error says that the file is not `expected`.
     """
-    blocks = (
-        io.StringIO(block, newline="").readlines()
-        for block in read_blocks(path, on_progress, keep_line_ends=True)
-    )
+    blocks = map(_lines, read_blocks(path, on_progress, keep_line_ends=True))
     separators = _SEPARATORS
     number = 0
     for lines in blocks:
@@ -122,6 +119,13 @@ def read_table(
         if number >= _MAX_TITLE_LINES:
             break
     raise InputError(f"{path}: is not {expected}")
+
+
+def _lines(block: str) -> list[str]:
+    """`splitlines` is faster, but it also splits at characters that a cell may hold."""
+    if any(character in block for character in "\v\f\x1c\x1d\x1e\x85\u2028\u2029"):
+        return io.StringIO(block, newline="").readlines()
+    return block.splitlines(keepends=True)
 
 
 def _lenient_cells(line: str, separator: str) -> list[str]:

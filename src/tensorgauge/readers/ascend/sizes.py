@@ -11,7 +11,7 @@ from tensorgauge.ir.graph import bytes_of
 from tensorgauge.quantity import UNBOUNDED, Quantity, add_up
 from tensorgauge.readers.ascend.cells import BLOCKED_RANKS, read_side, slot_kinds
 
-_LONGEST_PLAIN_CELL = 1_000
+_LONGEST_PLAIN_SHAPES = 1_000
 _LARGEST_PLAIN_BYTES = 2**59
 
 
@@ -33,7 +33,7 @@ def row_size(cells: tuple[str, ...]) -> RowSize:
         sides = read_side(*cells[:3]), read_side(*cells[3:6])
     except InputError as error:
         return bad_row(str(error))
-    recorded = all(side.recorded for side in sides)
+    recorded = all(side.recorded for side in sides) and bool("".join(cells).strip())
     sizes = [] if recorded else [UNBOUNDED]
     gaps = [] if recorded else [("unknown-shape", "not recorded")]
     for tensor in (tensor for side in sides for tensor in side.slots if tensor):
@@ -46,39 +46,43 @@ def row_size(cells: tuple[str, ...]) -> RowSize:
     return RowSize(add_up(sizes), tuple(dict.fromkeys(gaps)), recorded)
 
 
-def exact_bytes(shapes: str, dtypes: str, formats: str) -> int | None:
-    """The bytes of one plainly written side of a row, several times faster than `row_size`.
+def exact_bytes(cells: tuple[str, ...]) -> int | None:
+    """The bytes of a plainly written row, several times faster than `row_size`.
 
-    None means that the side needs `row_size`.
+    None or 0 means that the row needs `row_size`.
     """
-    slots = shapes.strip('"').split(";")
-    plan = _plan(dtypes, formats)
-    if len(slots) > len(plan) or len(shapes) > _LONGEST_PLAIN_CELL or "-" in shapes:
+    shapes, dtypes, formats, out_shapes, out_dtypes, out_formats = cells
+    text = shapes.strip('"') + ";" + out_shapes.strip('"')
+    if len(text) > _LONGEST_PLAIN_SHAPES or "-" in text:
         return None
+    slots = text.split(";")
+    plan = _plan(shapes.count(";") + 1, len(slots), dtypes, formats, out_dtypes, out_formats)
     total = 0
     try:
         for slot, (bits, least_rank, scalar_bytes) in zip(slots, plan):  # noqa: B905 (speed)
             if not slot:
                 total += scalar_bytes
-                continue
-            sizes = slot.split(",")
-            if len(sizes) < least_rank:
+            elif least_rank and slot.count(",") + 1 < least_rank:
                 return None
-            for size in sizes:
-                bits *= int(size)
-            total += (bits + 7) >> 3
+            else:
+                for size in slot.split(","):
+                    bits *= int(size)
+                total += (bits + 7) >> 3
     except ValueError:
         return None
     return total if total < _LARGEST_PLAIN_BYTES else None
 
 
 @lru_cache(maxsize=1024)
-def _plan(dtypes: str, formats: str) -> tuple[tuple[int, int, int], ...]:
+def _plan(inputs: int, slots: int, *kinds: str) -> tuple[tuple[int, int, int], ...]:
     """For each slot: bits per element, the least rank of a plain shape, and bytes if empty."""
+    listed = (*slot_kinds(*kinds[:2])[:inputs], *slot_kinds(*kinds[2:])[: slots - inputs])
+    if len(listed) < slots:
+        return ()
     plan = []
-    for dtype, layout in slot_kinds(dtypes, formats):
+    for dtype, layout in listed:
         if dtype is None:
-            plan.append((0, _LONGEST_PLAIN_CELL, 0))  # no shape is plain without a dtype
+            plan.append((0, _LONGEST_PLAIN_SHAPES, 0))  # no shape is plain without a dtype
         elif dtype.bits is None:
             return ()
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from pathlib import Path
@@ -27,6 +28,7 @@ _EXPECTED = (
     "an Ascend operator table: no header has the columns Input Shapes and Input Data Types, as "
     "kernel_details.csv, op_summary*.csv and shape grids do"
 )
+_TOTALS = ("", "total", "grand total", "sum", "合计", "总计")
 LONGEST_DURATION = 1e18
 
 
@@ -83,8 +85,14 @@ class OperatorTable:
     def kernel(self, row: list[str]) -> Kernel:
         return Kernel(row[self.type].strip(), self.tensor_cells(row), row[self.sequence_length])
 
+    def is_remark(self, row: list[str]) -> bool:
+        """A row of totals or units, added in a spreadsheet, has no dtype and no operator type."""
+        _, dtypes, _, _, out_dtypes, _ = self.tensor_cells(row)
+        op_type = row[self.type].strip().lower() if self.type < self.width else ""
+        return not (dtypes + out_dtypes).strip() and op_type in _TOTALS
+
     def time_ms(self, row: list[str]) -> float | None:
-        text = "".join(row[self.duration].split()).strip("'\"")
+        text = "".join(unicodedata.normalize("NFKC", row[self.duration]).split()).strip("'\"")
         if not text or text.upper() in (*NOT_RECORDED, "-"):
             return None
         digits = text

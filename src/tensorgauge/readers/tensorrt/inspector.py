@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from tensorgauge.errors import InputError
 from tensorgauge.readers.tensorrt.records import Engine, Layer, Tensor
 from tensorgauge.readers.tensorrt.spelling import dtype_of, layout_of
+
+_TENSOR_KEYS = ("Inputs", "Outputs")
+_WHOLE = re.compile(r"-?[0-9]{1,18}")
 
 
 def engine_of(document: Any) -> Engine | None:
@@ -34,7 +38,7 @@ def layer_of(entry: Any) -> Layer | None:
         _text(entry.get("TacticName")),
         _tensors(entry.get("Inputs")),
         _tensors(entry.get("Outputs")),
-        {key: value for key, value in entry.items() if key not in ("Inputs", "Outputs")},
+        {key: _with_integers(value) for key, value in entry.items() if key not in _TENSOR_KEYS},
     )
 
 
@@ -45,13 +49,28 @@ def _tensors(entries: Any) -> tuple[Tensor, ...]:
 def _tensor(entry: Any) -> Tensor:
     fields = entry if isinstance(entry, dict) else {"Name": entry}
     described = _text(fields.get("Format/Datatype"))
-    dims = fields.get("Dimensions")
+    dims = _with_integers(fields.get("Dimensions"))
     return Tensor(
         _text(fields.get("Name")),
         dtype_of(described or _text(fields.get("Datatype") or fields.get("DataType"))),
         tuple(size if is_size(size) else -1 for size in dims) if isinstance(dims, list) else None,
         layout_of(described or _text(fields.get("Format"))),
     )
+
+
+def _with_integers(value: Any) -> Any:
+    """Tools that rewrite JSON turn 12 into 12.0 or "12"."""
+    if isinstance(value, list):
+        return [_integer(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _integer(item) for key, item in value.items()}
+    return _integer(value)
+
+
+def _integer(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return int(value) if isinstance(value, str) and _WHOLE.fullmatch(value) else value
 
 
 def is_size(value: Any) -> bool:

@@ -26,11 +26,14 @@ from tensorgauge.readers.tensorrt.records import (
     engine_of,
 )
 from tensorgauge.readers.tensorrt.searching import line_numbers, lines_with
-from tensorgauge.readers.tensorrt.spelling import message_of
+from tensorgauge.readers.tensorrt.spelling import message_of, plain_spaces
 
 _PARSER_RUNS = "Searching for input: "
 _BUILD_STARTS = (_PARSER_RUNS, "Applying generic optimizations", "Timing Runner: ", "Autotuning ")
 _MATRIX_NODE = re.compile(r" \[(?:Conv|ConvTranspose|Gemm|MatMul)\] inputs: \[")
+_TRIAL = re.compile(r"Tactic: [^ ]{1,34} [Tt]ime|got cached result")
+_TRIAL_CHARS = 4096
+_TUNING_ENDS = ("%", "reformat layer", "Layer Information:")  # "%" is in a profile's header
 _COUNT = re.compile(r": ([0-9]{1,19})\b")
 _CLOSE_READING_CHARS = 1 << 20  # after the last line of interest
 _SUMMARY_PIECES = 64
@@ -48,10 +51,10 @@ class Log:
 def read_log(path: Path, on_progress: textio.OnProgress | None = None) -> Log:
     scanner = _Scanner()
     for block in textio.read_blocks(path, on_progress):
-        scanner.feed(block)
+        scanner.feed(plain_spaces(block))
     log = scanner.finish()
     layers = (layer for engine in log.engines for layer in engine.layers)
-    kernels.name_from_trials(layers, textio.read_blocks(path))
+    kernels.name_from_trials(layers, map(plain_spaces, textio.read_blocks(path)))
     for line in line_numbers(path, scanner.broken[:_MOST_BROKEN_LINES]):
         warnings.warn(f"{path}: line {line} is broken, and is left out", stacklevel=1)
     for message in scanner.warnings:
@@ -72,7 +75,7 @@ class _Scanner:
         self._profiles: list[Profile] = []
         self._offset = self._line_offset = 0
         self._closely_until = _CLOSE_READING_CHARS
-        self._building = self._parsing = self._trtexec_runs = False
+        self._building = self._parsing = self._tuning = self._trtexec_runs = False
         self._recent: deque[str] = deque(maxlen=_SUMMARY_PIECES)
         self._onnx_nodes: dict[str, OnnxNode] = {}
         self._input_shapes: dict[str, Sizes] = {}
@@ -101,6 +104,21 @@ class _Scanner:
     def feed(self, block: str) -> None:
         if not self._offset:
             self._trtexec_runs = block.lstrip().startswith("&&&& RUNNING")
+        if self._is_only_tuning(block):
+            self._recent.append(block)
+        else:
+            self._read(block)
+        self._offset += len(block)
+
+    def _is_only_tuning(self, block: str) -> bool:
+        """Between two trials, there is no landmark unless there is one of `_TUNING_ENDS`."""
+        was_tuning, self._tuning = self._tuning, bool(_TRIAL.search(block[-_TRIAL_CHARS:]))
+        if not (was_tuning and self._tuning) or self._offset < self._closely_until:
+            return False
+        self._building = True
+        return not any(needle in block for needle in _TUNING_ENDS)
+
+    def _read(self, block: str) -> None:
         position = 0
         for start, end, handle in lines_with(block, self._landmarks):
             self._between(block[position:start], self._offset + position)
@@ -108,7 +126,6 @@ class _Scanner:
             handle(block[start:end])
             position = end
         self._between(block[position:], self._offset + position)
-        self._offset += len(block)
 
     def finish(self) -> Log:
         listing = self._listing

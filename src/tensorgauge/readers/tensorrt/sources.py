@@ -14,7 +14,7 @@ from tensorgauge.errors import InputError
 from tensorgauge.readers.tensorrt import inspector, profiles
 from tensorgauge.readers.tensorrt.log import read_log
 from tensorgauge.readers.tensorrt.records import Engine, Profile, Timing, engine_of
-from tensorgauge.readers.tensorrt.spelling import message_of
+from tensorgauge.readers.tensorrt.spelling import message_of, plain_spaces
 
 _JSON_START = re.compile(r'^[ \t]{0,80}(?:\{\s{0,80}["}]|\[\s{0,80}[{"\]])', re.MULTILINE)
 _TRAILING_COMMA = re.compile(r",(?=[ \t]{0,80}\n\s{0,80}[}\]])")
@@ -110,7 +110,7 @@ def _json_engine(document: Any, path: Path) -> Engine:
 
 def _json_documents(path: Path) -> Iterator[Any]:
     """TensorRT writes control characters unescaped, and Torch-TensorRT leaves trailing commas."""
-    text = textio.read_text(path)
+    text = plain_spaces(textio.read_text(path))
     decode = json.JSONDecoder(strict=False).raw_decode
     position = 0
     while start := _JSON_START.search(text, position):
@@ -135,7 +135,7 @@ def _text_profile(path: Path) -> Profile | None:
     samples: list[Timing] = []
     table: profiles.TableReader | None = None
     broken: list[int] = []
-    for number, line in enumerate(textio.read_lines(path), 1):
+    for number, line in enumerate(map(plain_spaces, textio.read_lines(path)), 1):
         if table is None and profiles.is_table_header(message_of(line)):
             table = profiles.TableReader()
         if table:

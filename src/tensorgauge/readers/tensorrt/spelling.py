@@ -36,6 +36,11 @@ _STAMP = r"\[[0-9/:.,\- T]{8,40}\]"
 _PREFIX = re.compile(rf"(?:.{{0,100}}?(?:{_TAG})|{_STAMP})(?: {{0,8}}(?:{_TAG}|{_STAMP})){{0,8}}")
 
 
+def plain_spaces(text: str) -> str:
+    """Text copied from a web page has no-break spaces."""
+    return text.replace("\xa0", " ")
+
+
 def message_of(line: str) -> str:
     """A line without the time, severity and logger name in front of it."""
     prefix = _PREFIX.match(line)
