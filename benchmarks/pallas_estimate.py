@@ -93,13 +93,15 @@ def compare(title, function):
     print(title)
     for name, seconds in times.items():
         print(f"  {name:<22}{seconds * 1e3:8.1f} ms")
-    print(f"  work beyond tracing   {share:8.0%} of tracing (target {MAX_SHARE_OF_TRACING:.0%})")
-    print(f"  estimate_cost         {ratio:8.2f} x Pallas' (target {MAX_RATIO_TO_PALLAS})")
+    print(f"  work beyond tracing   {share:8.0%} of tracing")
+    print(f"  estimate_cost         {ratio:8.2f} x Pallas'")
     return share <= MAX_SHARE_OF_TRACING and ratio <= MAX_RATIO_TO_PALLAS
 
 
 def main():
-    met = compare("12 layers", transformer)
+    met = compare(
+        f"12 layers (targets: {MAX_SHARE_OF_TRACING:.0%}, {MAX_RATIO_TO_PALLAS} x)", transformer
+    )
     # JAX traces these layers once, so there is little tracing to compare with.
     compare("12 calls of one jitted layer (no target)", jitted_layers)
     compare("a scan over 12 layers (no target)", scanned_layers)

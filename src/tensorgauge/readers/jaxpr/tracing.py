@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -35,8 +35,17 @@ class _Argument(NamedTuple):
     role: Role | None = "input"  # of arrays that no name decides; None if the model holds them
     keyword: bool = False
 
+    def leaves(self, labelled: bool) -> Iterable[tuple[Any, Slot]]:
+        if labelled:
+            return labelled_leaves(self.name, self.tree, self.role)
+        slot = Slot(self.name, self.role or "input")
+        return ((leaf, slot) for leaf in jax.tree.leaves(self.tree))
 
-def trace(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
+
+def trace(
+    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, labelled: bool = True
+) -> Traced:
+    """Unless `labelled`, arguments get no names or roles, which is quicker."""
     if is_jaxpr(model):
         if args or kwargs:
             raise UsageError("a jaxpr is traced already and takes no example inputs")
@@ -52,9 +61,9 @@ def trace(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
         raise UsageError(f"a {type(model).__name__} cannot be called; pass the model first")
     name = _name_of(model)
     try:
-        if _is_linen(model):
-            return _trace_call(name, model, *_linen_call(model, args, kwargs))
-        return _trace_call(name, model, *_plain_call(model, args, kwargs))
+        prepare = _linen_call if _is_linen(model) else _plain_call
+        flat = _FlatCall(*prepare(model, args, kwargs), labelled=labelled)
+        return Traced(name, jax.make_jaxpr(flat)(*flat.arrays), flat.slots, model)
     except TensorGaugeError:
         raise
     except Exception as error:
@@ -167,7 +176,9 @@ class _FlatCall:
     The arguments are rebuilt for the call, so whatever it changes is a copy.
     """
 
-    def __init__(self, function: Callable[..., Any], arguments: list[_Argument]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], arguments: list[_Argument], labelled: bool = False
+    ) -> None:
         self._function, self._arguments = function, arguments
         self.arrays: list[Any] = []
         self.slots: list[Slot] = []
@@ -175,7 +186,7 @@ class _FlatCall:
         self._positions: dict[int, int] = {}  # from a leaf's to its array's
         tied: dict[Hashable, int] = {}
         for argument in arguments:
-            for leaf, slot in labelled_leaves(argument.name, argument.tree, argument.role):
+            for leaf, slot in argument.leaves(labelled):
                 if is_array(leaf):
                     key = (slot.storage, leaf.shape) if slot.storage else len(self._leaves)
                     position = tied.setdefault(key, len(self.arrays))
@@ -205,10 +216,3 @@ def _traceable(array: Any) -> Any:
     return jax.ShapeDtypeStruct(
         array.shape, jax.dtypes.canonicalize_dtype(array.dtype) if narrow else array.dtype
     )
-
-
-def _trace_call(
-    name: str, model: Any, function: Callable[..., Any], arguments: list[_Argument]
-) -> Traced:
-    flat = _FlatCall(function, arguments)
-    return Traced(name, jax.make_jaxpr(flat)(*flat.arrays), flat.slots, model)

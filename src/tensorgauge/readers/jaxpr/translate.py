@@ -34,5 +34,6 @@ def translate(traced: Traced, *, estimating: bool = False) -> Graph:
             outputs = donate(walker, [inputs[index] for index in traced.donated], outputs, 0)
     stored.advise()
     graph = builder.finish(outputs)
-    make_views(graph)
+    if not estimating:
+        make_views(graph)
     return graph
