@@ -15,9 +15,13 @@ import tensorgauge
 CONFIG = LLAMA_8B | {"vocab_size": 100, "hidden_size": 256, "intermediate_size": 512}
 CONFIG |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
 MATRICES = {  # rows and columns
-    "self_attn.q_proj": (256, 256), "self_attn.o_proj": (256, 256),
-    "self_attn.k_proj": (128, 256), "self_attn.v_proj": (128, 256),
-    "mlp.gate_proj": (512, 256), "mlp.up_proj": (512, 256), "mlp.down_proj": (256, 512),
+    "self_attn.q_proj": (256, 256),
+    "self_attn.o_proj": (256, 256),
+    "self_attn.k_proj": (128, 256),
+    "self_attn.v_proj": (128, 256),
+    "mlp.gate_proj": (512, 256),
+    "mlp.up_proj": (512, 256),
+    "mlp.down_proj": (256, 512),
 }
 PARAMETERS = 2 * 100 * 256 + 5 * 256 + 2 * sum(r * c for r, c in MATRICES.values())
 

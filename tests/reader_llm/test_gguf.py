@@ -16,9 +16,19 @@ import numpy as np  # noqa: E402
 
 Type = gguf.GGMLQuantizationType
 ARCHITECTURES = {
-    "llama": "llama", "llama-biased-tied": "llama", "mixtral": "llama", "qwen2": "qwen2",
-    "qwen3": "qwen3", "gemma": "gemma", "gemma2": "gemma2", "gemma3": "gemma3", "gpt2": "gpt2",
-    "phi3": "phi3", "olmo2": "olmo2", "deepseek_v2": "deepseek2", "deepseek_v3": "deepseek2",
+    "llama": "llama",
+    "llama-biased-tied": "llama",
+    "mixtral": "llama",
+    "qwen2": "qwen2",
+    "qwen3": "qwen3",
+    "gemma": "gemma",
+    "gemma2": "gemma2",
+    "gemma3": "gemma3",
+    "gpt2": "gpt2",
+    "phi3": "phi3",
+    "olmo2": "olmo2",
+    "deepseek_v2": "deepseek2",
+    "deepseek_v3": "deepseek2",
     "qwen2_moe-sparse": "qwen2moe",
 }
 

@@ -200,6 +200,19 @@ def test_bad_flags(cli, tmp_path, flags, cause):
     assert outcome.code == 2 and cause in outcome.err
 
 
+@pytest.mark.parametrize("split", ["--tensor-parallel", "--pipeline-parallel"])
+def test_every_format_shows_a_split_model(cli, tmp_path, split):
+    folder = write_config(tmp_path, VARIANTS["mixtral"])
+    for format, expected in {
+        "html": "Fewest devices",
+        "markdown": "Fewest devices",
+        "csv": "fewest devices,1",
+        "dot": "digraph",
+    }.items():
+        outcome = cli("fit", folder, "--device", "l4", split, 2, "--format", format)
+        assert outcome.code == 0 and expected in outcome.out
+
+
 def test_the_config_inside_a_directory_is_not_overwritten(cli, tmp_path):
     config = write_config(tmp_path, LLAMA_8B) / "config.json"
     assert cli("fit", tmp_path, "--memory", "1GiB", "-o", config).code == 2

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from pathlib import Path
 
-from tensorgauge import readers, sym
+from tensorgauge import files, readers, sym
 from tensorgauge.cli import CANNOT_TELL, DONE, FAILED
 from tensorgauge.cli.messages import progress
 from tensorgauge.cli.model_options import (
@@ -19,6 +20,7 @@ from tensorgauge.cli.output import add_output_arguments, emit, exit_code
 from tensorgauge.devices import find_device
 from tensorgauge.errors import UsageError
 from tensorgauge.fit import check_fit
+from tensorgauge.report.drawings import with_drawings
 from tensorgauge.report.fit import fit_document
 from tensorgauge.summary import summarize
 from tensorgauge.units import parse_amount
@@ -54,17 +56,22 @@ def run(args: argparse.Namespace) -> int:
     reserve, policy = parse_amount(args.reserve), policy_from(args)
     split = (args.tensor_parallel, args.pipeline_parallel)
     path = readers.locate(args.model)
-    if readers.file_reader(path) == "llm":
+    with files.naming(path):
+        reader = readers.file_reader(path)
+    if reader == "llm":
         from tensorgauge.serving import Layout, Server
 
         with progress(f"Sizing {path.name}"):
             server = Server(path, read_options_from(args), policy, capacity, reserve)
             fit, serving = server.size(Layout(*split), maximize, device)
-        emit(fit_document(fit, device, serving), args, server.paths)
+        opened = partial(server.open_summary, Layout(*split), fit)
+        document = fit_document(fit, device, serving)
+        emit(with_drawings(document, opened, device=device, fit=fit), args, server.paths)
     elif split != (1, 1):
         raise UsageError("only a language model's config or checkpoint can be split over devices")
     else:
         summary = summarize(load_model(args.model, args), policy)
         fit = check_fit(summary, capacity, maximize=maximize, reserve=reserve)
-        emit(fit_document(fit, device), args, [args.model])
+        document = fit_document(fit, device)
+        emit(with_drawings(document, summary, device=device, fit=fit), args, [args.model])
     return exit_code(args, fit.gaps, EXIT_CODES[fit.verdict])

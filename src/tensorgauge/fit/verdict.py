@@ -60,13 +60,13 @@ def check_fit(
     assumed = assume_dimensions(summary.graph, but=maximize)
     if assumed:
         summary = summarize(bind(summary.graph, assumed), summary.memory.policy)
-    fit = Fit(summary, capacity, _terms(summary, reserve))
+    fit = Fit(summary, capacity, memory_terms(summary, reserve))
     if maximize is not None:
         fit = _maximize(fit, maximize, reserve)
     return replace(fit, assumed=assumed, notes=(*fit.notes, *past_limits(fit.summary.graph)))
 
 
-def _terms(summary: Summary, reserve: int) -> dict[str, Quantity]:
+def memory_terms(summary: Summary, reserve: int) -> dict[str, Quantity]:
     memory = summary.memory
     terms = {"weights": summary.totals["weight_bytes"]}
     terms |= bytes_by(lambda value: value.term or "state", stored_values(summary.graph, "state"))
@@ -85,6 +85,9 @@ def _terms(summary: Summary, reserve: int) -> dict[str, Quantity]:
     return terms
 
 
+_terms = memory_terms
+
+
 def _maximize(fit: Fit, name: str, reserve: int) -> Fit:
     graph = fit.summary.graph
     check_binding(graph, name)
@@ -98,7 +101,7 @@ def _maximize(fit: Fit, name: str, reserve: int) -> Fit:
 
     def fit_at(size: int) -> Fit:
         summary = summarize(bind(graph, {name: size}), fit.summary.memory.policy)
-        return Fit(summary, fit.capacity_bytes, _terms(summary, reserve))
+        return Fit(summary, fit.capacity_bytes, memory_terms(summary, reserve))
 
     found = find_largest(lambda size: verdict_at(size) == "fits", dimension.lo, dimension.hi)
     limit = stated_limit(graph, name)

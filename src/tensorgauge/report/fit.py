@@ -45,7 +45,8 @@ def _blocks(fit: Fit, device: Device | None, serving: Serving | None) -> Iterato
         yield Text(f"Largest {name} that fits: {size:,}", "good")
     yield from (Text(note, "warning") for note in (*_assumptions(fit), *fit.notes))
     yield _terms(fit)
-    yield from binding_hint(fit.summary.graph, fit.total_bytes.symbols)
+    if not any(gap.kind == "unknown-architecture" for gap in fit.gaps):  # no --dim would help
+        yield from binding_hint(fit.summary.graph, fit.total_bytes.symbols)
     if serving:
         yield from serving_blocks(serving)
     yield Text(f"Policy: graph order, {fit.summary.memory.policy.describe()}.", "quiet")

@@ -18,7 +18,7 @@ from tensorgauge.readers.llm import Share, build_graph, describe
 from tensorgauge.readers.options import ReadOptions
 from tensorgauge.serving.bounds import TimeBounds, step_bound
 from tensorgauge.serving.layouts import Fewest, Layout, check_layout, find_fewest
-from tensorgauge.summary import summarize
+from tensorgauge.summary import Summary, summarize
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +82,13 @@ class Server:
             fewest,
             self._bounds(running, dims, device) if running and device else None,
         )
+
+    def open_summary(self, layout: Layout, fit: Fit) -> Summary:
+        """With `batch` and `context` unbound, unless they decide which stage is the fullest."""
+        if layout.pipeline_parallel > 1:
+            return fit.summary
+        dims = {n: size for n, size in self._graph.bound.items() if n not in ("batch", "context")}
+        return summarize(self._build(layout.shares()[0], dims), self._policy)
 
     def _build(self, share: Share, dims: Mapping[str, int]) -> Graph:
         graph = build_graph(self._model, dims, share)
