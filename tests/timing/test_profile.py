@@ -105,13 +105,28 @@ def test_runs_at_other_sizes_are_left_out(cli, tmp_path, model):
     assert "[8, 100] ran as [4, 100]" in other.out
 
 
+def test_onnxruntime_gpu_times_are_the_kernels(cli, tmp_path, model):
+    trace = tmp_path / "t.json"
+    events = [
+        span("Session", "model_run", 0, 900),
+        span("Node", "a_kernel_time", 1, 5, op_name="MatMul"),
+        span("Kernel", "gemm", 10, 700, parent_name="a_kernel_time") | {"pid": -1, "tid": -1},
+        span("Session", "model_run", 1000, 100),  # cut off by the profiler's event limit
+    ]
+    trace.write_text(json.dumps(events))
+    profile = profile_of(cli, model, trace)
+    assert (profile["on_accelerator"], profile["runs"], profile["total_ms"]) == (True, 1, 0.7)
+
+
 def test_pytorch_gpu_times_are_the_kernels(cli, tmp_path):
     chain = Chain(8, 8).linear("fc", 8, native="aten.linear.default")
     model = chain.save(tmp_path / "m.json")
     events = [
         span("cpu_op", "aten::linear", 0, 20, **{"External id": 1}),
         span("cpu_op", "aten::addmm", 5, 10, **{"External id": 2}),
-        span("kernel", "gemm", 30, 700, **{"External id": 2}),
+        span("cuda_runtime", "cudaLaunchKernel", 6, 1, correlation=9, **{"External id": 2}),
+        span("kernel", "gemm", 30, 500, **{"External id": 2}),
+        span("kernel", "split-k", 530, 200, correlation=9),
         span("gpu_memcpy", "Memcpy HtoD", 800, 50),
     ]
     trace = tmp_path / "t.json.gz"

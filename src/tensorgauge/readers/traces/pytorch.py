@@ -13,7 +13,7 @@ def read(spans: list[Span]) -> Trace:
     roots = nest(operators)
     kernels = [span for span in spans if span.category in DEVICE_CATEGORIES]
     if kernels:
-        roots += _use_device_times(operators, kernels)
+        roots += _use_device_times(operators, kernels, spans)
     return Trace("pytorch", [roots], on_accelerator=bool(kernels))
 
 
@@ -23,16 +23,27 @@ def _event(span: Span) -> Event:
     return Event(span.name, span.name, span.duration / 1000, inputs)
 
 
-def _use_device_times(operators: list[tuple[Span, Event]], kernels: list[Span]) -> list[Event]:
+def _use_device_times(
+    operators: list[tuple[Span, Event]], kernels: list[Span], spans: list[Span]
+) -> list[Event]:
     """Give each operator the time of the kernels it launched. Returns the kernels of none."""
     launchers = {}
     for span, event in operators:
         event.ms = 0.0
         if "External id" in span.args:
             launchers[str(span.args["External id"])] = event
+    # Some kernels name only the driver call that launched them, which names the operator.
+    by_call = {
+        str(span.args["correlation"]): span.args["External id"]
+        for span in spans
+        if "correlation" in span.args and "External id" in span.args
+    }
     strays = []
     for kernel in kernels:
-        if launcher := launchers.get(str(kernel.args.get("External id"))):
+        operator = kernel.args.get("External id") or by_call.get(
+            str(kernel.args.get("correlation"))
+        )
+        if launcher := launchers.get(str(operator)):
             launcher.ms += kernel.duration / 1000
         else:
             strays.append(Event(kernel.name, kernel.category, kernel.duration / 1000))
