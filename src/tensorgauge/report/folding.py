@@ -39,12 +39,12 @@ class Folding:
             sums[group] = sum(sums[child] for child in self.children[group])
         return sums
 
-    def unfold(self, most_items: int) -> set[int]:
-        """Groups to open, the outermost and largest first, so that at most so many items show."""
+    def unfold(self, most_items: int, enough: int | None = None) -> set[int]:
+        """Groups to open, the outermost and largest first, until `enough` items show."""
         sizes = self.sums([1] * self.root)
         opened: set[int] = set()
         shown, pending = 1, [(0, self.root)]
-        while pending:
+        while pending and shown < (enough or most_items):
             # Groups of one size open together, so that repeated blocks look alike.
             batch = [heapq.heappop(pending)[1]]
             while pending and sizes[pending[0][1]] >= 0.8 * sizes[batch[0]]:
@@ -167,7 +167,10 @@ def _middle(member: _Scope | int) -> int:
 
 
 def _own_name(name: str, scope: str) -> str:
-    return name.lstrip("/").removeprefix(f"{scope}/") or name
+    """`name` without its scope, whether it is written with slashes or with dots."""
+    bare, prefix = name.lstrip("/"), f"{scope}/".replace(".", "/")
+    is_scoped = scope and bare.replace(".", "/").startswith(prefix)
+    return (bare[len(prefix) :] if is_scoped else bare) or name
 
 
 def _crossings(count: int, edges: Iterable[tuple[int, int]]) -> list[int]:

@@ -87,5 +87,5 @@ def _table(table: Table) -> str:
 def _cell(cell: str | Bar, kind: str) -> str:
     if isinstance(cell, str):
         return f'<td class="{kind}">{escape(cell)}</td>'
-    bar = f'<i style="width:{min(max(cell.share, 0), 1):.1%}"></i>'
+    bar = f'<i style="width:{cell.length:.1%}"></i>'
     return f'<td class="share"><span>{cell.share:.1%}</span><span class="bar">{bar}</span></td>'

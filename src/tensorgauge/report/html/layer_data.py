@@ -14,7 +14,7 @@ from tensorgauge.report.html.formulas import Formulas, Interned
 from tensorgauge.report.plain import printable
 from tensorgauge.summary import Summary
 
-_FIRST_SHOWN = 60  # boxes in the graph
+_MOST_BOXES, _ENOUGH_BOXES = 60, 12  # in the graph as the page opens
 _FAMILIES: dict[type[ops.Op], str] = {
     ops.Contraction: "matrix",
     ops.Recurrent: "matrix",
@@ -82,5 +82,5 @@ def _tree(folding: Folding) -> dict[str, Any]:
         "labels": list(map(printable, folding.labels)),
         "children": list(folding.children.values()),
         "links": [item for link in folding.links() for item in link],
-        "opened": sorted(folding.unfold(_FIRST_SHOWN)),
+        "opened": sorted(folding.unfold(_MOST_BOXES, _ENOUGH_BOXES)),
     }

@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorgauge.ir import Graph
 from tensorgauge.packing import Buffer, OffsetPlan
+from tensorgauge.packing.problem import round_up
 from tensorgauge.planning import PlanOptions, plan_buffers
 from tensorgauge.planning.schedule import Schedule, schedule_of
 from tensorgauge.quantity import Quantity
@@ -47,13 +48,13 @@ def _arena(graph: Graph, schedule: Schedule, dims: Mapping[str, int]) -> dict[st
             return None
         return None if most is None or most < 0 else most
 
+    grain = graph.stated.get("alignment_bytes") or 1
     sizes = [largest(piece.nbytes) for piece in schedule.storage]
     buffers = [
-        Buffer(piece.name, piece.lower, piece.upper, size or 0)
+        Buffer(piece.name, piece.lower, piece.upper, round_up(size or 0, grain))
         for piece, size in zip(schedule.storage, sizes, strict=True)
     ]
-    options = PlanOptions(alignment=graph.stated.get("alignment_bytes") or None)
-    plan = plan_buffers(graph.name, buffers, options).packing
+    plan = plan_buffers(graph.name, buffers, PlanOptions(alignment=grain)).packing
     assert isinstance(plan, OffsetPlan)
     return {
         "bytes": str(plan.arena_bytes),

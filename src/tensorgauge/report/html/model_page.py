@@ -8,7 +8,7 @@ from typing import Any
 from tensorgauge.devices import Device, builtin_devices
 from tensorgauge.fit import Fit
 from tensorgauge.fit.assumptions import assume_dimensions
-from tensorgauge.fit.verdict import LEFT_OUT, _terms
+from tensorgauge.fit.verdict import LEFT_OUT, memory_terms
 from tensorgauge.quantity import ZERO, add_up
 from tensorgauge.readers import collector_paused
 from tensorgauge.report.dataflow import Dataflow
@@ -92,6 +92,7 @@ def _first_words(printed: list[Block], summary: Summary, fit: Fit | None) -> Ite
     yield from gap_blocks(fit.gaps if fit else summary.gaps, _MOST_GAPS)
     if not summary.gaps:
         yield Text("No gaps: every operator, dtype and shape is known.", "quiet")
+    yield from (Text(note, "quiet") for note in summary.graph.notes)
 
 
 def _data(summary: Summary, device: Device | None, fit: Fit | None) -> dict[str, Any]:
@@ -111,9 +112,14 @@ def _data(summary: Summary, device: Device | None, fit: Fit | None) -> dict[str,
         "memory": memory_data(summary, flow, formulas, start),
     }
     used = formulas.names()
+    # The page shows the first few: those of inputs, then those that the MACs depend on.
+    in_macs = summary.totals["macs"].symbols
+    ranked = sorted(
+        graph.dimensions.items(), key=lambda d: (d[0] not in start, d[0] not in in_macs)
+    )
     data["dimensions"] = [
         {"name": name, "lo": digits(d.lo), "hi": digits(d.hi), "start": digits(start.get(name))}
-        for name, d in graph.dimensions.items()
+        for name, d in ranked
         if name in used
     ]
     return data | formulas.to_dict()
@@ -146,7 +152,7 @@ def _fit(summary: Summary, fit: Fit | None, formulas: Formulas) -> dict[str, Any
         terms = fit.terms
     else:
         reserve = fit.terms.get("reserved", ZERO).min if fit else 0
-        terms = _terms(summary, reserve)
+        terms = memory_terms(summary, reserve)
     return {
         "terms": [[printable(name), formulas.quantity(size)] for name, size in terms.items()],
         "total": formulas.quantity(add_up(terms.values())),

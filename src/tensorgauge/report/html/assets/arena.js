@@ -78,7 +78,7 @@ function arenaView(model, card, clock) {
     const stale = describeDims(model.dims) !== describeDims(model.startDims);
     const at = model.startDims.size ? ` at ${describeDims(model.startDims)}` : "";
     const bound =
-      arena.bytes === arena.lowerBound
+      arena.bytes === arena.lowerBound && !arena.unplaced
         ? "which is optimal"
         : `against a lower bound of ${formatBytes(arena.lowerBound)}`;
     note.replaceChildren(`${formatBytes(arena.bytes)}${at}, ${bound}. `);

@@ -50,12 +50,13 @@ const swatch = (colour, ...label) => html("span", { class: `key ${colour}` }, ht
 const button = (label, onclick, attributes) =>
   html("button", { type: "button", onclick, ...attributes }, label);
 
-/** Calls `draw` now, and again whenever the width of `element` changes. */
+/** Calls `draw` now, and again whenever the size of `element` changes. */
 function drawOnResize(element, draw) {
-  let width = element.clientWidth;
+  const measure = () => `${element.clientWidth}x${element.clientHeight}`;
+  let size = measure();
   new ResizeObserver(() => {
-    if (width === element.clientWidth) return;
-    width = element.clientWidth;
+    if (size === measure()) return;
+    size = measure();
     requestAnimationFrame(draw);
   }).observe(element);
   draw();

@@ -1,6 +1,6 @@
 // The inputs for dimensions, device and capacity.
 
-const DIMENSIONS_IN_SIGHT = 6;
+const DIMENSIONS_IN_SIGHT = 4;
 
 function controlsView(model, bar) {
   const message = html("span", { id: "message", role: "status" });

@@ -35,7 +35,12 @@ function graphView(model, card) {
     button("−", () => zoom(0.8), { "aria-label": "Zoom out" }),
     button("+", () => zoom(1.25), { "aria-label": "Zoom in" }),
   ];
-  addToolbar(card, button("Reset", reset), html("div", { class: "segments" }, zoomButtons));
+  const widen = button(
+    "Wide",
+    () => widen.setAttribute("aria-pressed", card.classList.toggle("wide")),
+    { "aria-pressed": false },
+  );
+  addToolbar(card, widen, button("Reset", reset), html("div", { class: "segments" }, zoomButtons));
   card.append(area, note);
 
   function measure(item) {

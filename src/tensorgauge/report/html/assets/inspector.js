@@ -18,7 +18,7 @@ function inspectorView(model, bar) {
     const [inputs, outputs] = ["inputs", "outputs"].map((side) =>
       listed(model.tensors(layer, side)),
     );
-    const scope = model.name(layer).includes(model.scope(layer)) ? "" : ` in ${model.scope(layer)}`;
+    const scope = model.unnamedScope(layer) && ` in ${model.scope(layer)}`;
     bar.replaceChildren(
       html(
         "div",

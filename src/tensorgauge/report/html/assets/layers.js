@@ -46,9 +46,11 @@ function layersView(model, card) {
     text: (layer) => (model.share(layer) ? formatShare(model.share(layer)) : ""),
     hint: () => `Share of ${METRICS[model.metric].title}`,
   };
+  const scopeOf = (layer) =>
+    model.unnamedScope(layer) && html("span", { class: "quiet" }, `${model.scope(layer)} `);
   const name = textColumn("Layer", 40, model.name, {
     kind: "path",
-    cell: (layer) => html("bdi", {}, model.name(layer)),
+    cell: (layer) => html("bdi", {}, scopeOf(layer), model.name(layer)),
     hint: (layer) => `${model.name(layer)}\n${model.scope(layer)}`.trim(),
   });
   const order = {

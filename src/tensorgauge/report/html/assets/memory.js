@@ -57,7 +57,18 @@ function memoryView(model, card, liveCard) {
   const buffers = indices(memory.name.length);
   let live, peak, exact;
 
-  const currentStep = () => (model.selected < 0 ? peak : memory.layerSteps[model.selected]);
+  let chosen = { layer: -1 }; // a branch is one layer over several steps
+
+  function currentStep() {
+    if (model.selected < 0) return peak;
+    return chosen.layer === model.selected ? chosen.step : memory.layerSteps[model.selected];
+  }
+
+  function choose(step) {
+    chosen = { step, layer: clock.layerAt(step) };
+    model.select(chosen.layer);
+  }
+
   const zoom = (factor) => clock.show(currentStep(), clock.span * factor);
   const area = html("div", {
     class: "timeline",
@@ -81,7 +92,7 @@ function memoryView(model, card, liveCard) {
     liveCard.querySelector("h2"),
     html("div", { class: "list", tabindex: 0 }),
   ];
-  const toPeak = button("Show the peak", () => model.select(clock.layerAt(peak)));
+  const toPeak = button("Show the peak", () => choose(peak));
   const where = html("p", { class: "quiet where" });
   addToolbar(liveCard, where, toPeak);
   liveCard.append(list);
@@ -160,7 +171,7 @@ function memoryView(model, card, liveCard) {
         {
           type: "button",
           title: memory.name[buffer],
-          onclick: () => model.select(clock.layerAt(memory.lower[buffer])),
+          onclick: () => choose(memory.lower[buffer]),
         },
         html("span", {}, html("bdi", {}, memory.name[buffer])),
         html("b", {}, describe(model.quantities[memory.size[buffer]], formatBytes)),
@@ -183,7 +194,7 @@ function memoryView(model, card, liveCard) {
     );
   }
 
-  area.addEventListener("click", (event) => model.select(clock.layerAt(clock.stepAt(event))));
+  area.addEventListener("click", (event) => choose(clock.stepAt(event)));
   const keys = { ...arrowKeys(move), "+": () => zoom(1 / 4), "-": () => zoom(4) };
   onKeys(area, keys);
   addTooltip(area, (event) => {

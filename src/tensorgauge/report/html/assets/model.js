@@ -104,6 +104,12 @@ class Model extends EventTarget {
   bound = (layer) => this.bounds?.[DATA.layerDemands[layer]];
   measured = (layer) => DATA.measured?.[layer] ?? null;
 
+  /** The scope, unless the layer's name spells it already. */
+  unnamedScope(layer) {
+    const spelled = (text) => text.replaceAll(".", "/");
+    return spelled(this.name(layer)).includes(spelled(this.scope(layer))) ? "" : this.scope(layer);
+  }
+
   quantityOf(layer, metric) {
     const { weights, work } = DATA.layers;
     return metric === "weights" ? weights[layer] : DATA.works[work[layer]][metric];

@@ -38,8 +38,23 @@ function totalsView(model, section) {
     );
   }
 
+  const measuredTile = () =>
+    tile(
+      "measured_ms",
+      "Measured",
+      formatMs(model.sums("measured").all),
+      "kernels that match a layer",
+    );
+
   function draw() {
-    section.replaceChildren(...DATA.totals.map(total), ...(model.device ? [timeTile()] : []));
+    section.replaceChildren();
+    fill(
+      section,
+      {},
+      DATA.totals.map(total),
+      model.device && timeTile(),
+      DATA.measured && measuredTile(),
+    );
   }
 
   model.on("figures", draw);

@@ -32,7 +32,8 @@ function squarify(sizes, { x, y, w, h }) {
 
 function treemapView(model, card) {
   const HEADER = 17;
-  const SMALLEST_OPENED = 500; // square pixels; this caps what is drawn
+  // In square pixels. These two cap what is drawn.
+  const [SMALLEST_OPENED, ROOM_PER_CHILD] = [500, 100];
   const NEGLIGIBLE = 0.002; // a scope that is all one child but for this much gets no frame
   const { tree } = model;
   let focus = tree.root;
@@ -77,8 +78,12 @@ function treemapView(model, card) {
 
   function drawItem(item, { x, y, w, h }, label) {
     const { amounts } = model.sums();
-    const [first] = ranked(item);
-    const opens = first !== undefined && w * h >= SMALLEST_OPENED && Math.min(w, h) > 10;
+    const items = ranked(item);
+    const [first] = items;
+    const opens =
+      first !== undefined &&
+      w * h >= Math.max(SMALLEST_OPENED, ROOM_PER_CHILD * items.length) &&
+      Math.min(w, h) > 10;
     if (opens && amounts[first] >= (1 - NEGLIGIBLE) * amounts[item]) {
       return drawItem(first, { x, y, w, h }, `${label}/${tree.labels[first]}`);
     }
