@@ -12,6 +12,8 @@ from typing import TextIO
 from tensorgauge.errors import InputError, UsageError
 
 HEAD_BYTES = 4096
+# How the names end of files that make up a model together with the one that the user names.
+_COMPANIONS = ("config.json", ".index.json", ".safetensors", ".gguf", ".data", "_data", ".ptd")
 
 
 def read_head(path: Path) -> bytes:
@@ -53,6 +55,10 @@ def refuse_overwrite(path: Path, inputs: Iterable[Path | str]) -> None:
     for source in inputs:
         if path.exists() and os.path.exists(source) and path.samefile(source):
             raise UsageError(f"{path}: is an input, and will not be overwritten")
+        folder = Path(source) if os.path.isdir(source) else Path(source).parent
+        is_companion = path.is_file() and path.name.endswith(_COMPANIONS)
+        if is_companion and folder.exists() and path.parent.samefile(folder):
+            raise UsageError(f"{path}: belongs to the input model, and will not be overwritten")
 
 
 @contextmanager

@@ -139,6 +139,13 @@ def test_the_input_is_never_overwritten(cli, model, tmp_path, link, flag):
     assert model.read_bytes() == before
 
 
+def test_a_models_other_files_are_never_overwritten(cli, model, tmp_path):
+    for name in ("config.json", "model.onnx.data"):
+        (tmp_path / name).write_text("kept")
+        assert cli(model, "-o", tmp_path / name, "--format", "json").code == 2
+        assert (tmp_path / name).read_text() == "kept"
+
+
 def test_an_interrupted_write_leaves_the_old_file(cli, model, tmp_path, monkeypatch):
     def interrupted(document, format, file):
         file.write("half")

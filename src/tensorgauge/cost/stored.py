@@ -6,10 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tensorgauge.ir import Graph, Node, Value, ops
+from tensorgauge.ir.graph import SCALES_TERM
 from tensorgauge.quantity import UNBOUNDED, Quantity, weighted_sum
-
-# Weights under this term take bytes but are not parameters.
-SCALES_TERM = "quantization_scales"
 
 
 def stored_values(graph: Graph, role: str) -> list[Value]:

@@ -21,6 +21,9 @@ Shape = tuple[Dim, ...]
 Role = Literal["input", "weight", "state", "constant", "temporary"]
 STORED_ROLES = ("weight", "state", "constant")
 
+# The term of weights that are bytes but no parameters: the scales of a quantised checkpoint.
+SCALES_TERM = "quantization_scales"
+
 # dataflow: nodes are in execution order and joined by their values, so lifetimes exist.
 # allocations: Alloc nodes are the runtime's real buffers. timings: nodes have measured times.
 Fact = Literal["dataflow", "allocations", "timings"]

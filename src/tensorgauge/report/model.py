@@ -67,7 +67,10 @@ def _totals(summary: Summary) -> Table:
         for key, label in _LABELS.items()
         if key not in _SHOWN_IF_ANY or summary.totals[key] != ZERO
     ]
-    figures += [(term.replace("_", " ").capitalize(), q, True) for term, q in summary.terms.items()]
+    if summary.totals["state_bytes"] in summary.terms.values():  # one term says it better
+        figures = [figure for figure in figures if figure[0] != "State"]
+    for term, size in summary.terms.items():
+        figures.append((term.replace("_", " ").capitalize().replace("Kv ", "KV "), size, True))
     if summary.per_device:
         figures.append(("MACs per device", summary.per_device.macs, False))
     by_dtype = bytes_by(lambda value: value.type.dtype.name, stored_values(summary.graph, "weight"))
@@ -134,6 +137,9 @@ def _heaviest_groups(
 ) -> list[tuple[Group, str]]:
     if by != "layer":
         groups = summary.by_op() if by == "op" else summary.by_scope()
+        if by == "scope":  # a scope that only wraps another says nothing new
+            wrappers = {(group.name.rpartition("/")[0], group.count) for group in groups}
+            groups = [group for group in groups if (group.name, group.count) not in wrappers]
         groups.sort(key=lambda group: -rank(group.work))
         return [(group, f"{group.count:,}") for group in groups[:top]]
     layers = sorted(summary.layers, key=lambda layer: -rank(layer.work))[:top]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 
 from tensorgauge.errors import LimitError
 from tensorgauge.sym.bounds import at_least, lower_bound, upper_bound
-from tensorgauge.sym.expr import Atom, Dim, Expr, Sum, checked, from_atom
+from tensorgauge.sym.expr import Atom, Dim, Expr, Sum, checked, from_atom, symbols_of
 
-_MAX_ALTERNATIVES = 400
+_FEW_ALTERNATIVES, _MAX_ALTERNATIVES = 32, 400
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -48,13 +48,19 @@ def _extreme(function: str, dims: tuple[Dim, ...]) -> Dim:
     if len(numbers) == len(dims):
         return pick(numbers)
 
+    names: dict[Dim, set[str]] = {}
+
     def beats(a: Dim, b: Dim) -> bool:
-        return at_least(a, b) if function == "max" else at_least(b, a)
+        larger, smaller = (a, b) if function == "max" else (b, a)
+        # Among many alternatives, skip the proofs that seldom succeed.
+        hopeless = len(names) > _FEW_ALTERNATIVES and not names[smaller] <= names[larger]
+        return not hopeless and at_least(larger, smaller)
 
     kept: list[Dim] = []
     for dim in dict.fromkeys(dims):
         atom = dim.atom if isinstance(dim, Expr) else None
         for option in atom.args if atom and atom.function == function else (dim,):
+            names[option] = symbols_of(option)
             if not any(beats(other, option) for other in kept):
                 kept = [other for other in kept if not beats(option, other)] + [option]
         if len(kept) > _MAX_ALTERNATIVES:

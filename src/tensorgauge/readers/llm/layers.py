@@ -9,15 +9,12 @@ from dataclasses import replace
 from tensorgauge import sym
 from tensorgauge.ir import Builder, Shape, Value, ops
 from tensorgauge.ir.dtypes import UINT8
-from tensorgauge.ir.graph import Role
+from tensorgauge.ir.graph import SCALES_TERM, Role
 from tensorgauge.readers.llm.decoder import Decoder
 from tensorgauge.readers.llm.model import LanguageModel
 from tensorgauge.readers.llm.quantization import Use
 from tensorgauge.readers.llm.tensors import Encoding
 from tensorgauge.sym import Dim
-
-# The cost analysis counts values of this term as weight bytes, but not as parameters.
-SCALES = "quantization_scales"
 
 
 def store(
@@ -26,7 +23,7 @@ def store(
     values = [builder.value(name, encoding.dtype, shape, role)]
     if encoding.scale_bytes:
         scales = (encoding.scale_bytes,)
-        values.append(builder.value(f"{name}.scales", UINT8, scales, role, term=SCALES))
+        values.append(builder.value(f"{name}.scales", UINT8, scales, role, term=SCALES_TERM))
     return values
 
 

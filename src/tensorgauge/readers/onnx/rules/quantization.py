@@ -41,6 +41,10 @@ def quantize(site: Site) -> ops.Elementwise:
 @rule("DequantizeLinear", MICROSOFT)
 def dequantize(site: Site) -> ops.Elementwise:
     element = site.dtype_attribute("output_dtype", site[1].dtype)
+    if site[0].value.role == "weight":
+        site.scope.builder.notes.append(
+            "Dequantised weights count as activations; a runtime that fuses Q/DQ needs less."
+        )
     return ops.Elementwise("dequantize", site.give(element, site[0].shape).size)
 
 
