@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tensorgauge import sym
 from tensorgauge.errors import LimitError
 from tensorgauge.ir import Graph, Node, Value, ops
+from tensorgauge.memory.envelope import without_beaten
 from tensorgauge.memory.lifetimes import DEFAULT_POLICY, Lifetimes, Policy, Span, find_lifetimes
 from tensorgauge.quantity import ZERO, Gap, Quantity, add_up, merge_gaps, one_of
 from tensorgauge.sym import Dim
@@ -93,12 +94,15 @@ class _Analysis:
         return {i: self._inside(node) for i, node in enumerate(graph.nodes) if node.op.bodies}
 
     def _inside(self, node: Node) -> Quantity:
-        peaks = [self._body_peak(body) for body in node.op.bodies]
-        if isinstance(node.op, ops.Loop):
-            if node.op.trips == 0:
-                return ZERO
-            # The node's outputs hold the state between trips, so the body's come on top.
-            return Quantity(sym.maximum(*(peak.lo for peak in peaks)), one_of(peaks).hi)
+        op = node.op
+        if isinstance(op, ops.Loop) and (op.trips == 0 or op.over == "grid"):
+            return ZERO  # a kernel's temporaries are on the chip, not in device memory
+        peaks = [self._body_peak(body) for body in op.bodies]
+        if isinstance(op, ops.Loop):
+            if op.over == "steps":
+                # The node's outputs hold the state between trips, so the body's come on top.
+                return Quantity(sym.maximum(*(peak.lo for peak in peaks)), one_of(peaks).hi)
+            peaks = [peak * op.trips for peak in peaks]  # sizes outside are over all devices
         # A call's or a branch's outputs are its body's, and are counted outside already.
         outputs = add_up(value.type.nbytes for value in node.outputs if value.base is None).lo
         peak = one_of(peaks)
@@ -136,11 +140,17 @@ def _candidates(changes: list[list[tuple[Dim, int]]]) -> dict[Dim, int]:
     for step, step_changes in enumerate(changes[:-1]):
         for size, sign in step_changes:
             running.add(size, sign)
+        following = changes[step + 1]
+        if step and not step_changes:
+            continue
+        if running.terms and following and all(sign > 0 and size != 0 for size, sign in following):
+            continue  # the next step has all of this and more
         symbolic_part = frozenset(running.terms.items()) if running.terms else None
         known = best.get(symbolic_part)
         if known is None or running.constant > known[0]:
             best[symbolic_part] = running.constant, step, running.result()
-    return {size: step for _, step, size in sorted(best.values(), key=lambda found: found[1])}
+    in_order = sorted(best.values(), key=lambda found: found[1])
+    return without_beaten({size: step for _, step, size in in_order})
 
 
 def _responsible(

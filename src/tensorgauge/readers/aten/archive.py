@@ -24,7 +24,7 @@ _OLD_PROGRAM = "serialized_exported_program.json"  # up to PyTorch 2.7
 
 class Archive(NamedTuple):
     program: dict[str, Any]
-    payloads: dict[str, Any]  # by a weight's or constant's name: the entry that holds it
+    payloads: dict[str, str]  # by a tensor's name, the entry that holds its data, if one does
     notes: list[str]
 
 
@@ -52,15 +52,24 @@ def _contents(archive: zipfile.ZipFile) -> Archive:
     if len(programs) > 1:
         listed = ", ".join(match["name"] for match in programs)
         notes.append(f"The archive holds several programs ({listed}); this is {chosen['name']}.")
-    payloads: dict[str, Any] = {}
+    payloads: dict[str, str] = {}
     for kind in ("weights", "constants"):
-        entry = f"{chosen['root']}data/{kind}/{chosen['name']}_{kind}_config.json"
-        if entry in names:
-            config = _json(archive, entry).get("config")
-            if not isinstance(config, dict):
-                raise InputError(f"{entry} is not a list of tensors")
-            payloads |= config
+        payloads |= _payloads(archive, f"{chosen['root']}data/{kind}/", f"{chosen['name']}_{kind}")
     return Archive(_checked(_json(archive, chosen[0])), payloads, notes)
+
+
+def _payloads(archive: zipfile.ZipFile, folder: str, stem: str) -> dict[str, str]:
+    """Meta and fake tensors all point to one empty entry, which says nothing of their ties."""
+    filled = {entry.filename for entry in archive.infolist() if entry.file_size}
+    listing = f"{folder}{stem}_config.json"
+    if listing not in filled:
+        return {}
+    try:
+        tensors = _json(archive, listing)["config"].items()
+        entries = {name: folder + it["path_name"] for name, it in tensors if not it["use_pickle"]}
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{listing} is not a list of tensors") from None
+    return {name: entry for name, entry in entries.items() if entry in filled}
 
 
 def _what_it_is(names: list[str]) -> str:

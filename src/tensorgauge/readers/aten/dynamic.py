@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import sympy
@@ -14,7 +15,7 @@ from tensorgauge import sym
 from tensorgauge.errors import InputError, UsageError, did_you_mean
 from tensorgauge.ir import Builder, Dimension
 from tensorgauge.readers.aten.naming import dimension_name
-from tensorgauge.readers.aten.tensors import Types
+from tensorgauge.readers.aten.tensors import Types, example_shape
 
 _PROBES = (2, 3, 5, 8, 16, 17, 64, 100, 1024)
 
@@ -132,7 +133,7 @@ def traced_sizes(tensors: Sequence[Any], axes: Mapping[int, Axes]) -> dict[int, 
     for tensor in tensors:
         if id(tensor) not in axes:
             continue
-        shapes[id(tensor)] = shape = list(tensor.shape)
+        shapes[id(tensor)] = shape = example_shape(tensor)
         for position, axis in axes[id(tensor)].items():
             size = shape[position]
             if axis.formula:
@@ -184,7 +185,7 @@ def name_dimensions(
             )
         if axis.name and axis.name not in builder.dimensions:
             builder.notes.append(f"The model ties {axis.name} to {traced[0]}.")
-    builder.notes += _conditions(types, shape_env)
+    builder.notes += _conditions(builder, types, shape_env)
 
 
 def _declared(builder: Builder, name: str) -> sym.Dim:
@@ -204,25 +205,25 @@ def _names_given_to_export(shape_env: Any) -> Iterator[tuple[str, str]]:
                 yield str(symbol), given[source.name]
 
 
-def _conditions(types: Types, shape_env: Any) -> Iterator[str]:
+def _conditions(builder: Builder, types: Types, shape_env: Any) -> Iterator[str]:
     """What tracing assumed of the sizes, where some size in their range breaks it."""
     for guard in dict.fromkeys(guard.expr for guard in getattr(shape_env, "guards", ())):
         condition = guard.xreplace(shape_env.replacements)
-        symbols = sorted(condition.free_symbols, key=str)
-        if not symbols or any(str(symbol).startswith("u") for symbol in symbols):
+        if any(str(symbol).startswith("u") for symbol in condition.free_symbols):
             continue
-        ranges = [shape_env.var_to_range[symbol] for symbol in symbols]
-        for shift in range(len(_PROBES)):
-            sizes = {
-                symbol: sympy.Integer(
-                    min(max(_PROBES[(shift + index) % len(_PROBES)], bounds.lower), bounds.upper)
-                )
-                for index, (symbol, bounds) in enumerate(zip(symbols, ranges, strict=True))
-            }
+        dims = {symbol: types.sizes.parse(str(symbol)) or 0 for symbol in condition.free_symbols}
+        for probe in _probes(builder) if dims else ():
+            sizes = {key: sympy.Integer(sym.substitute(dim, probe)) for key, dim in dims.items()}
             if _is_false(condition, sizes):
-                names = {str(symbol): str(types.sizes.parse(str(symbol))) for symbol in symbols}
+                names = {str(symbol): str(dim) for symbol, dim in dims.items()}
                 yield f"The trace holds for sizes that meet {_worded(condition, names)}."
                 break
+
+
+def _probes(builder: Builder) -> Iterator[dict[str, int]]:
+    for shift in range(len(_PROBES)):
+        sizes = zip(builder.dimensions.values(), cycle(_PROBES[shift:] + _PROBES[:shift]))
+        yield {dim.name: max(min(size, dim.hi or size), dim.lo) for dim, size in sizes}
 
 
 def _is_false(condition: Any, sizes: Mapping[Any, Any]) -> bool:

@@ -13,7 +13,7 @@ from tensorgauge.ir.graph import STORED_ROLES
 from tensorgauge.readers.aten import table
 from tensorgauge.readers.aten.aliasing import Strides, link_aliases
 from tensorgauge.readers.aten.call import Call, UnknownShapeError, shape_of, values_in
-from tensorgauge.readers.aten.table.attention import attend
+from tensorgauge.readers.aten.table.attention import attend, gradient_of
 from tensorgauge.readers.aten.table.movement import BOOKKEEPING
 
 
@@ -167,6 +167,8 @@ def _associative_scan(builder: Builder, name: str, call: Call) -> ops.Op:
 def _flex_attention(builder: Builder, name: str, call: Call) -> ops.Op:
     """The whole square, as for any attention, and `score_mod` once for each score."""
     attention = attend(call.shape(0), call.shape(1), call.shape(2), masked=False)
+    if not isinstance(call.args[3], Subgraph):
+        return ops.fuse(attention, ops.Opaque("score_mod"))
     scores = attention.batch * attention.heads * attention.queries * attention.keys
     scratch = builder.body("score_mod")
     scalars = [scratch.value("score", call.inputs[0].type.dtype, (), "input")]
@@ -182,6 +184,11 @@ def _flex_attention(builder: Builder, name: str, call: Call) -> ops.Op:
     return ops.fuse(*parts)
 
 
+def _flex_attention_backward(builder: Builder, name: str, call: Call) -> ops.Op:
+    attention = attend(call.shape(0), call.shape(1), call.shape(2), masked=False)
+    return ops.fuse(*gradient_of(attention), ops.Opaque("score_mod"))
+
+
 CONTROL_FLOW: dict[str, Callable[[Builder, str, Call], ops.Op]] = {
     "higher_order.cond": _cond,
     "higher_order.while_loop": _while_loop,
@@ -190,4 +197,5 @@ CONTROL_FLOW: dict[str, Callable[[Builder, str, Call], ops.Op]] = {
     "higher_order.map_impl": _map,
     "higher_order.associative_scan": _associative_scan,
     "higher_order.flex_attention": _flex_attention,
+    "higher_order.flex_attention_backward": _flex_attention_backward,
 }

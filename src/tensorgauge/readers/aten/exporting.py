@@ -5,11 +5,29 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.overrides import TorchFunctionMode
 
 from tensorgauge.readers.aten.exported import Input
+from tensorgauge.readers.aten.failures import UnsuitableError
 from tensorgauge.readers.aten.naming import HELD
 from tensorgauge.readers.aten.subject import StandIn, Subject
 from tensorgauge.readers.aten.swapping import Swap, tensors_in
+
+_REAL = (torch.Tensor, torch.nn.Parameter)
+
+
+class _OnlyStandIns(TorchFunctionMode):  # type: ignore[misc]
+    """Export would take a real tensor, such as a global, for a literal, and might write to it."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if not torch.compiler.is_dynamo_compiling():
+            for arg in args:
+                if type(arg) in _REAL and not is_fake(arg):
+                    raise UnsuitableError("it uses a tensor that none of its modules holds")
+        return function(*args, **(kwargs or {}))
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -24,7 +42,9 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
             traced = {id(item.fake): tensor for item, tensor in zip(loose, tensors, strict=True)}
             with Swap(lambda old, *_: traced.get(id(old), old), enter_modules=False) as swap:
                 call = swap.visit((subject.function, subject.args, subject.kwargs), "")
-                return tensors_in(call[0](*call[1], **call[2]))
+                with _OnlyStandIns():
+                    results = call[0](*call[1], **call[2])
+                return tensors_in(results)
 
         self._run = run
 
@@ -34,7 +54,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
 def export(subject: Subject) -> tuple[Any, list[Input]]:
     """The ExportedProgram, and what each of its inputs stands for."""
-    loose = [item for item in subject.listed() if not item.in_module]
+    loose = subject.loose()
     # AUTO never fails; a size that the model fixes is reported by name afterwards.
     shapes = tuple(dict.fromkeys(item.axes, torch.export.Dim.AUTO) or None for item in loose)
     program = torch.export.export(
@@ -43,4 +63,8 @@ def export(subject: Subject) -> tuple[Any, list[Input]]:
         dynamic_shapes=(shapes,) if any(shapes) else None,
         strict=False,
     )
+    # Inside vmap, export shows one example's shapes. flex_attention uses it only for its mask.
+    targets = {getattr(node.target, "__name__", "") for node in program.graph.nodes}
+    if "_add_batch_dim" in targets and "flex_attention" not in targets:
+        raise UnsuitableError("it uses vmap")
     return program, [Input(item.name, item.role, item.axes) for item in loose]

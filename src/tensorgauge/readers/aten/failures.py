@@ -20,6 +20,10 @@ _DATA_DEPENDENT = (
 _NEEDS_DATA = ("numpy()", "data pointer", "data_ptr", "not allocated", "no data", "__array__")
 
 
+class UnsuitableError(Exception):
+    """Export would succeed, with a graph that misleads. The message says why."""
+
+
 def depends_on_data(error: BaseException) -> bool:
     return type(error).__name__ in _DATA_DEPENDENT
 
@@ -27,6 +31,8 @@ def depends_on_data(error: BaseException) -> bool:
 def summary(error: BaseException) -> str:
     if depends_on_data(error):
         return "what it does next depends on the values in a tensor"
+    if isinstance(error, UnsuitableError):
+        return str(error)
     first_line = next(iter(str(error).strip().splitlines()), "")
     return f"{type(error).__name__}: {first_line[:300]}".removesuffix(": ").removesuffix(".")
 

@@ -74,7 +74,7 @@ def runnable(
         shapes = {value.name: _as_dynamic(value.type.shape, graph) for value in graph.inputs}
         options = replace(options, dynamic_shapes=shapes)
     named = {node.name: example for node, example in zip(nodes, examples, strict=True)}
-    return _Interpreted(program), (), named, options
+    return Interpreted(program, _NAME), (), named, options
 
 
 def _as_dynamic(shape: Any, graph: Graph) -> dict[int, Axis]:
@@ -86,12 +86,12 @@ def _as_dynamic(shape: Any, graph: Graph) -> dict[int, Axis]:
     return axes
 
 
-class _Interpreted(torch.nn.Module):  # type: ignore[misc]
+class Interpreted(torch.nn.Module):  # type: ignore[misc]
     """Runs the program's graph on this module's own tensors, which can be swapped."""
 
-    def __init__(self, program: Any) -> None:
+    def __init__(self, program: Any, name: str) -> None:
         super().__init__()
-        self.__name__ = _NAME
+        self.__name__ = name
         self._program = program
         tensors = {**program.state_dict, **program.constants}
         specs = program.graph_signature.input_specs

@@ -93,7 +93,7 @@ class _Reader:
             for argument, spec in zip(graph["inputs"], specs, strict=True)
         ]
         finished = values_in(self._nodes(graph, "", self._builder, operands))
-        self._flag_possible_ties()
+        self._find_ties_without_data(finished)
         return self._builder.finish(finished)
 
     def _range_of(self, symbol: str) -> Range:
@@ -135,22 +135,32 @@ class _Reader:
 
     def _storage(self, name: str, meta: _Json) -> tuple[str, ...] | None:
         """Tied weights are saved once, as the same part of the same entry."""
-        payload = self._archive.payloads.get(name)
-        if payload is None or payload["use_pickle"] or meta["device"]["type"] == "meta":
+        if name not in self._archive.payloads:
             return None
         layout = (meta[key] for key in ("dtype", "sizes", "strides", "storage_offset"))
-        return _text(payload["path_name"]), *map(str, layout)
+        return self._archive.payloads[name], *map(str, layout)
 
-    def _flag_possible_ties(self) -> None:
-        """Export routes all uses of a tied weight to one of its names. With no data in the file,
-        the other names look like weights that the model does not use."""
-        weights = [value for value in self._builder.stored if value.role == "weight"]
-        used = {value for node in self._builder.nodes for value in node.inputs}
-        used_types = {value.type for value in weights if value in used}
-        for value in weights:
-            unsure = self._storage(value.name, self._metas[value]) is None
-            if unsure and value not in used and value.type in used_types:
-                self._builder.gaps.append(Gap("possible-tie", value.name))
+    def _find_ties_without_data(self, results: Sequence[Value]) -> None:
+        """Export routes all uses of a tied weight to one of its names. Another of its names then
+        looks unused, although the module that owns it reads a weight of the same type."""
+        builder = self._builder
+        reads = [(node, it) for node in builder.nodes for it in node.inputs if it.role == "weight"]
+        used = {*results, *(weight for _, weight in reads)}
+        used_types = {weight.type for weight in used}
+        borrowed = {(node.scope, it.type) for node, it in reads if node.scope != _owner(it)}
+        tied = set()
+        for value in builder.stored:
+            if value.role != "weight" or value in used or value.name in self._archive.payloads:
+                continue
+            if (_owner(value), value.type) in borrowed:
+                tied.add(value)
+                builder.notes.append(
+                    f"The file holds no data; {value.name} is taken to be tied to the weight "
+                    "that its module reads in its place."
+                )
+            elif value.type in used_types:
+                builder.gaps.append(Gap("possible-tie", value.name))
+        builder.stored[:] = [value for value in builder.stored if value not in tied]
 
     def _value(self, builder: Builder, name: str, meta: _Json, role: Role = "temporary") -> Value:
         code = _whole(meta["dtype"])
@@ -257,6 +267,10 @@ class _Reader:
         if "as_int" in argument:
             return _whole(argument["as_int"])
         return self._size(graph["sym_int_values"][argument["as_name"]])
+
+
+def _owner(weight: Value) -> str:
+    return scope_of(weight.name.rpartition(".")[0])
 
 
 def _tensor_names(outputs: list[_Json]) -> list[str]:

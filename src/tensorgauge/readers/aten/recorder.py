@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -43,6 +44,10 @@ _CONTROL_FLOW = {
 }
 
 
+class NeedsExportError(Exception):
+    """Only export finds the weights that the functions given to torch.cond close over."""
+
+
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     """`evaluate(steps, step)` supplies a result that depends on data, or raises LookupError."""
 
@@ -54,7 +59,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.steps: list[Step] = []
         self.scopes: list[str] = []
         self.evaluate: Callable[[Sequence[Step], Step], Any] | None = None
+        self.needs_operands = False  # gradients flow only to a control-flow operator's operands
         self.live: dict[int, Storage] = {}
+        self._symbolic = any(item.axes for item in subject.listed())
         self._declared: list[tuple[Storage, Any]] = []
         self._scope_by_autograd_node: dict[int, str] = {}
         for item in subject.listed():
@@ -131,7 +138,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(function, torch._ops.HigherOrderOperator):
             self._record_bodies(step, args)
         try:
-            result = function(*args, **kwargs)
+            result = self._run(function, args, kwargs)
         except Exception as error:
             if self.evaluate is None or not depends_on_data(error):
                 raise
@@ -144,6 +151,20 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         step.outputs = [self._track(part) for part in parts if isinstance(part, torch.Tensor)]
         self.steps.append(step)
         return result
+
+    def _run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if function is _aten._grouped_mm.default and args[0].dtype != torch.bfloat16:
+            # Its kernels take any float type, but its shape function only this one.
+            narrow = [operand.to(torch.bfloat16) for operand in args[:2]]
+            return self._run(function, (*narrow, *args[2:]), kwargs).to(args[0].dtype)
+        if not self._symbolic:
+            return function(*args, **kwargs)
+        # Many shape functions take symbols only in their Python form. A convolution's also picks
+        # a kernel by size, which must not narrow the range of a dimension.
+        picks_kernel = "convolution" in target_name(function)[0]
+        guards = self.subject.shape_env.suppress_guards() if picks_kernel else nullcontext()
+        with enable_python_dispatcher(), guards:
+            return function(*args, **kwargs)
 
     def _scope(self) -> str:
         """A gradient belongs to the module whose forward pass made its autograd node."""
@@ -211,6 +232,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.steps[-1].freed.append(storage)
 
     def _record_bodies(self, step: Step, args: Sequence[Any]) -> None:
+        if self.needs_operands:
+            raise NeedsExportError
         name = step.function.name()
         if name not in _CONTROL_FLOW:
             return

@@ -19,7 +19,8 @@ from tensorgauge.ir.graph import Role
 from tensorgauge.readers.aten.dynamic import Axes, dynamic_axes, traced_sizes
 from tensorgauge.readers.aten.naming import without_wrappers
 from tensorgauge.readers.aten.swapping import Swap
-from tensorgauge.readers.aten.tensors import identity
+from tensorgauge.readers.aten.tensors import example_shape, identity
+from tensorgauge.readers.options import ReadOptions
 
 
 @dataclass(slots=True, eq=False)
@@ -84,10 +85,14 @@ class Subject:
     def listed(self) -> list[StandIn]:
         return list(dict.fromkeys(self.stand_ins.values()))
 
+    def loose(self) -> list[StandIn]:
+        """The inputs, and any other tensor that no module holds."""
+        return [item for item in self.listed() if not item.in_module]
+
     def _fake(self, tensor: Any, role: Role, axes: Axes) -> Any:
         if tensor.layout != torch.strided or hasattr(tensor, "__tensor_flatten__"):
             return self.mode.from_tensor(tensor)
-        shape = self._originals.shapes.get(id(tensor)) or [*map(_example_size, tensor.shape)]
+        shape = self._originals.shapes.get(id(tensor)) or example_shape(tensor)
         with _disable_current_modes():
             if axes or any(isinstance(size, torch.SymInt) for size in tensor.stride()):
                 empty = torch.empty(shape, dtype=tensor.dtype, device="meta")
@@ -121,10 +126,6 @@ class Subject:
             )
             self._symbols[label] = self.shape_env.create_symintnode(symbol, hint=example)
         return self._symbols[label]
-
-
-def _example_size(size: Any) -> int:
-    return size if isinstance(size, int) else int(size.node.hint or 2)
 
 
 class _Originals:
@@ -188,15 +189,15 @@ def faked(
     model: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    dynamic_shapes: Any,
+    options: ReadOptions,
     *,
-    training: bool,
     symbolic: bool,
 ) -> Iterator[Subject]:
     """With `symbolic`, dynamic sizes are symbols already; torch.export makes its own."""
     names = _argument_names(model, args, kwargs)
-    originals = _Originals(model, {**dict(zip(names, args, strict=True)), **kwargs}, dynamic_shapes)
-    subject = Subject(originals, symbolic)
+    arguments = {**dict(zip(names, args, strict=True)), **kwargs}
+    subject = Subject(_Originals(model, arguments, options.dynamic_shapes), symbolic)
+    training = options.training
     with subject.swap as swap:
         subject.args = tuple(map(swap.visit, args, names))
         subject.kwargs = {name: swap.visit(item, name) for name, item in kwargs.items()}

@@ -28,6 +28,11 @@ def element_type(torch_dtype: Any) -> DType:
     return DType(name if ours.bits is None else f"{name}_unpacked", kind, 8 * torch_dtype.itemsize)
 
 
+def example_shape(tensor: Any) -> list[int]:
+    """A fake tensor from another trace may have symbolic sizes; these are what it was traced at."""
+    return [size if isinstance(size, int) else int(size.node.hint or 2) for size in tensor.shape]
+
+
 def storage_id(tensor: Any) -> int:
     return int(tensor.untyped_storage()._cdata)
 

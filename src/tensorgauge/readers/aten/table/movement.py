@@ -15,7 +15,7 @@ VIEWS = (
     "linalg_diagonal as_strided _reshape_alias view_as_real view_as_complex real imag conj _conj "
     "_neg_view resolve_conj resolve_neg positive movedim moveaxis swapaxes swapdims numpy_T mT mH "
     "matrix_H adjoint lift lift_fresh data _fw_primal _lazy_clone atleast_1d atleast_2d "
-    "atleast_3d requires_grad slice_inverse"
+    "atleast_3d requires_grad_ slice_inverse"
 )
 # Each result shares the storage of the tensor at the same place in a list.
 LIST_VIEWS = "broadcast_tensors meshgrid"
@@ -62,7 +62,7 @@ _GATHERS = (
 )
 _WRITES = (
     "copy index_copy index_fill slice_scatter select_scatter diagonal_scatter as_strided_scatter "
-    "fill_diagonal"
+    "fill_diagonal_"
 )
 _FILLS = (
     "zeros ones full zeros_like ones_like full_like new_zeros new_ones new_full fill zero arange "
@@ -84,6 +84,11 @@ _COMBINED_BY = {
 def _write(call: Call) -> ops.Op:
     """Only the in-place form leaves the rest of the tensor untouched."""
     return ops.Move("update" if call.operator.endswith("_") else "copy")
+
+
+def _vmap_boundary(call: Call) -> ops.Op:
+    """Shapes inside vmap are those of one example, so floating-point work there is undercounted."""
+    return ops.View() if call.kind in ("int", "bool") else ops.Opaque("vmap")
 
 
 def _convert(call: Call) -> ops.Op:
@@ -152,6 +157,9 @@ RULES: dict[str, Rule] = {
     **rows_for(_convert, f"{CONVERSIONS} _to_copy"),
     **rows_for(_convert, "_to_dim_order_copy _clone_dim_order", "dim_order_ops"),
     "dim_order_ops._empty_dim_order": always(ops.Alloc()),
+    "executorch.exir.memory.alloc": always(ops.Alloc()),
+    "executorch.exir.memory.view": always(ops.View()),
+    **rows_for(_vmap_boundary, "_add_batch_dim _remove_batch_dim", "torch._functorch.predispatch"),
     "prims.convert_element_type": _convert,
     "prims.broadcast_in_dim": always(ops.View()),
     "aten.scatter": lambda call: _combine(call, call.arg(4, "reduce"), 1),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from tensorgauge import sym
 from tensorgauge.ir import ops
-from tensorgauge.readers.aten.call import Call, Rule, rows_for
+from tensorgauge.readers.aten.call import Call, Rule, rows_for, size_of
 
 # The functions of cost.tables.ELEMENTWISE that run for each output value, and who runs them.
 _FUNCTIONS = {
@@ -147,6 +148,21 @@ def _dropout(call: Call) -> ops.Op:
     return ops.fuse(*call.each(f"mul mul random{shifted}"))  # by the mask and by 1/(1 - p)
 
 
+def _fused_adam(call: Call) -> ops.Op:
+    """The same arithmetic as torch.optim's own loop over the parameters."""
+    steps = "lerp mul mul mul add sqrt div add div mul add"
+    if call.named.get("weight_decay"):
+        steps += " mul" if "adamw" in call.operator else " mul add"
+    if call.named.get("amsgrad"):
+        steps += " max"
+    return ops.fuse(*call.each(steps, sym.total(map(size_of, call.args[0]))))
+
+
+def _fused_sgd(call: Call) -> ops.Op:
+    extras = sum(bool(call.named.get(name)) for name in ("weight_decay", "momentum", "nesterov"))
+    return ops.fuse(*call.each("mul add " * (1 + extras), sym.total(map(size_of, call.args[0]))))
+
+
 def _real(names: str) -> Rule:
     """Real arithmetic that makes or takes apart a complex number."""
     return lambda call: ops.fuse(*(ops.Elementwise(name, call.out_size) for name in names.split()))
@@ -167,6 +183,8 @@ RULES: dict[str, Rule] = {
     **rows_for(_pow, "pow float_power"),
     **rows_for(_clamp, "clamp clip"),
     **rows_for(_dropout, f"{DROPOUTS} native_dropout"),
+    **rows_for(_fused_adam, "_fused_adam _fused_adamw"),
+    "aten._fused_sgd": _fused_sgd,
     "aten.gelu": _gelu,
     "aten.gelu_backward": _gelu_backward,
     "aten.glu_backward": lambda call: ops.fuse(*call.each("sigmoid sub mul mul mul", call.size())),

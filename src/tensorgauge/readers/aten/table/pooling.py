@@ -105,22 +105,27 @@ _SUPPORT = {"bilinear2d": 2, "bicubic2d": 4, "lanczos2d": 6}
 
 def _of_rank(rank: int) -> dict[str, Rule]:
     most, mean = f"max_pool{rank}d", f"avg_pool{rank}d"
-    nearest = (f"upsample_nearest{rank}d", f"_upsample_nearest_exact{rank}d")
-    return {
-        **rows_for(_pool("max", rank), f"{most} {most}_with_indices fractional_{most}"),
+    nearest = f"upsample_nearest{rank}d _upsample_nearest_exact{rank}d"
+    rows = {
+        **rows_for(_pool("max", rank), f"{most} {most}_with_indices"),
         **rows_for(_pool("mean", rank), mean),
         **rows_for(_adaptive("max", rank), f"adaptive_{most}"),
-        **rows_for(_adaptive("mean", rank), f"adaptive_{mean} _adaptive_{mean}"),
+        **rows_for(_adaptive("mean", rank), f"adaptive_{mean}"),
+        **rows_for(always(ops.Move()), nearest),
+        **{f"aten.{name}_backward": _scatter_gradient for name in nearest.split()},
+    }
+    if rank == 1:  # its kernels are those for two axes
+        return rows
+    return {
+        **rows,
+        **rows_for(_pool("max", rank), f"fractional_{most}"),
+        **rows_for(_adaptive("mean", rank), f"_adaptive_{mean}"),
         **rows_for(_average_backward(rank), f"{mean}_backward"),
+        **rows_for(_adaptive("mean", rank, backward=True), f"_adaptive_{mean}_backward"),
         **rows_for(
-            _adaptive("mean", rank, backward=True),
-            f"adaptive_{mean}_backward _adaptive_{mean}_backward",
+            _scatter_gradient,
+            f"{most}_with_indices_backward adaptive_{most}_backward fractional_{most}_backward",
         ),
-        **rows_for(always(ops.Move()), " ".join(nearest)),
-        **{
-            f"aten.{name}_backward": _scatter_gradient
-            for name in (f"{most}_with_indices", f"adaptive_{most}", f"fractional_{most}", *nearest)
-        },
     }
 
 

@@ -211,6 +211,7 @@ RULES: dict[str, Rule] = {
         "_weight_int4pack_mm_with_scales_and_zeros _dyn_quant_matmul_4bit",
     ),
     **rows_for(_grouped_mm, "_grouped_mm _scaled_grouped_mm"),
+    "transformers.grouped_mm_fallback": _grouped_mm,
     **rows_for(_multi_dot, "linalg_multi_dot chain_matmul"),
     **rows_for(_matrix_power, "matrix_power linalg_matrix_power"),
     "aten._addmm_activation": _addmm_activation,

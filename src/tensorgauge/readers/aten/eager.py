@@ -1,0 +1,127 @@
+"""The graph of a model's eager run on fake tensors: inference, or one training step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+
+from tensorgauge.errors import TensorGaugeError, UsageError
+from tensorgauge.ir import Builder, Graph
+from tensorgauge.quantity import Gap
+from tensorgauge.readers.aten import failures, training
+from tensorgauge.readers.aten.exporting import export
+from tensorgauge.readers.aten.isolation import plain_kernels
+from tensorgauge.readers.aten.programs import Interpreted
+from tensorgauge.readers.aten.recorder import NeedsExportError, Recorder
+from tensorgauge.readers.aten.replay import Replay
+from tensorgauge.readers.aten.subject import Subject, faked, model_name
+from tensorgauge.readers.aten.swapping import tensors_in
+from tensorgauge.readers.options import ReadOptions
+
+_AUTOCAST_NAMES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16"}
+
+
+def record(
+    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: ReadOptions, *notes: str
+) -> Graph:
+    def attempt(follow_data: bool = False) -> Graph:
+        builder = Builder(model_name(model), "torch")
+        builder.notes += notes
+        with faked(model, args, kwargs, options, symbolic=True) as subject:
+            return _run(builder, subject, options, follow_data)
+
+    try:
+        try:
+            return attempt()
+        except NeedsExportError:
+            return _through_export(model, args, kwargs, options)
+        except UsageError:
+            raise
+        except Exception as error:
+            follow_data = failures.depends_on_data(error)
+            if not follow_data and options.dynamic_shapes is None:
+                raise
+        # Data stays unknown unless the code has to look at it. And a few composite operators, such
+        # as interpolate, keep sizes symbolic only in their Python form.
+        with nullcontext() if follow_data else enable_python_dispatcher():
+            return attempt(follow_data)
+    except TensorGaugeError:
+        raise
+    except Exception as error:
+        raise failures.untraceable(model_name(model), error) from error
+
+
+def _through_export(
+    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: ReadOptions
+) -> Graph:
+    with faked(model, args, kwargs, options, symbolic=False) as subject, torch.enable_grad():
+        program, inputs = export(subject)
+        loose = subject.loose()
+    return record(
+        Interpreted(program, model_name(model)),
+        (),
+        {item.name: item.original for item in loose},
+        replace(options, dynamic_shapes={item.name: item.axes for item in inputs}),
+        "The model has control-flow operators, so it was exported before it was recorded; "
+        "any activation checkpointing in it is not counted.",
+    )
+
+
+def _autocast_type(setting: Any) -> Any:
+    """True stands for the device's own default."""
+    if isinstance(setting, str):
+        setting = getattr(torch, _AUTOCAST_NAMES.get(setting, setting), setting)
+    if setting and setting not in (True, torch.float16, torch.bfloat16):
+        raise UsageError(f"autocast must be bfloat16 or float16, not {setting!r}")
+    return setting if isinstance(setting, torch.dtype) else None
+
+
+def _run(builder: Builder, subject: Subject, options: ReadOptions, follow_data: bool) -> Graph:
+    device = subject.device.type
+    make_optimizer = training.optimizer_factory(options.optimizer)
+    autocast = torch.autocast(device, _autocast_type(options.autocast), bool(options.autocast))
+    loss_function = subject.swap.visit(options.loss, "loss")
+    recorder, replay = Recorder(subject), Replay(subject)
+    recorder.needs_operands = options.training and not isinstance(subject.function, Interpreted)
+    if follow_data:
+        recorder.evaluate = replay
+        subject.refuse_unknown_values()
+    with (
+        plain_kernels(),
+        subject.mode,
+        recorder.following_modules(),
+        torch.set_grad_enabled(options.training),
+    ):
+        with recorder, autocast:
+            outputs = subject.function(*subject.args, **subject.kwargs)
+            if options.training:
+                loss = training.find_loss(outputs, loss_function, builder.notes)
+        torch.clear_autocast_cache()  # leaving does that only outside any region of the caller's
+        results = tensors_in(outputs)
+        if options.training:
+            results += training.backward(recorder, loss)
+        if make_optimizer is not None:
+            training.update(recorder, make_optimizer(subject))
+    builder.notes += _notes(options, device)
+    for line in replay.lines:
+        builder.gaps.append(Gap("example-path", line))
+    return recorder.graph(builder, results, hold=options.training or options.eager)
+
+
+def _notes(options: ReadOptions, device: str) -> list[str]:
+    notes = []
+    if options.training and options.optimizer is None:
+        notes.append("No optimizer is counted; pass optimizer= to add its state and its step.")
+    if options.training or options.eager:
+        notes.append(
+            f"Operators are those of eager PyTorch on {device.upper()}, and each tensor lives "
+            "until PyTorch frees it."
+        )
+    elif options.autocast:
+        notes.append("Operators were recorded as dispatched, since export hides autocast's casts.")
+    return notes
