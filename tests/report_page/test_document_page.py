@@ -86,3 +86,26 @@ def test_the_policy_stops_any_other_script(show):
     page = show(page_text().replace("<main>", "<main><script>window.ran = 1</script>"))
     assert page.evaluate("window.ran") is None
     assert "Content Security Policy" in page.problems.pop()
+
+
+def test_gaps_follow_the_totals(show):
+    def table(title):
+        return Table(title, [Column("Name")], [["row"]])
+
+    page = show(page_text(blocks=[table("Totals"), table("Slowest"), table("Gaps (1)")]))
+    assert page.locator("h2").all_inner_texts() == ["Totals", "Gaps (1)", "Slowest"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "plan example:resnet18 --dim batch=1",
+        "layout example:resnet18 --dim batch=1",
+        "diff example:resnet18 example:gpt2",
+        "devices",
+    ],
+)
+def test_a_command_has_all_its_rows_in_its_page(cli, show, command):
+    page = show(cli(*command.split(), "--format", "html").out)
+    rows = cli(*command.split(), "--format", "csv").out.count("\n") - 1
+    assert page.inner_text("#rows [role=status]") == f"{rows:,} rows"

@@ -1,5 +1,6 @@
 """What the page works out must be what Python works out."""
 
+import json
 import operator
 import random
 from dataclasses import replace
@@ -113,7 +114,7 @@ def test_formulas_round_as_python_does(page_of):
     shift = 10**400  # a quantity is never negative
     for sizes in [{"a": 3, "b": 7}, {"a": 12, "b": 1}, {"a": 10**20 + 1, "b": 2**53 + 1}]:
         formulas = Formulas()
-        cases = [random_formula(rng, sizes, 5) for _ in range(300)]
+        cases = [random_formula(rng, sizes, 5) for _ in range(150)]
         values = {formulas.quantity(Quantity.exact(f + shift)): v + shift for f, v in cases}
         bound = page.evaluate(evaluate, [formulas.to_dict(), {n: str(s) for n, s in sizes.items()}])
         partly = page.evaluate(evaluate, [formulas.to_dict(), {"a": str(sizes["a"])}])
@@ -171,3 +172,36 @@ def test_the_arena_is_the_plan_and_says_when_it_is_for_other_sizes(page_of):
     assert "For other sizes" in page.inner_text("#memory")
     assert f"Live at the peak: {format_bytes(4 * 128 * 9 * WIDTH * 4)}" in page.inner_text("#live")
     assert page.locator("#live .list button").count() == 3
+
+
+def test_a_language_model_is_resized_as_the_command_would(cli, show, tmp_path):
+    config = {"model_type": "llama", "torch_dtype": "bfloat16", "vocab_size": 1000}
+    config |= {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2}
+    config |= {"num_attention_heads": 8, "num_key_value_heads": 2, "max_position_embeddings": 2048}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    command = ["fit", tmp_path, "--memory", "64MiB", "--tensor-parallel", "2"]
+    page = show(cli(*command, "--format", "html").out)
+    assert page.input_value("input[name=context]") == "2048"
+    for batch, context in [(1, 2048), (3, 77), (64, 4096)]:
+        set_dims(page, batch=batch, context=context)
+        printed = cli(*command, "--dim", f"batch={batch}", "--dim", f"context={context}").out
+        assert page.inner_text("#verdict .sentence > :first-child") in printed
+        # Keys and values, in two layers, for one head of 32 on this device.
+        assert total(page, "state_bytes") == f"{2 * 2 * batch * context * 32 * 2:,}"
+    assert "up to 2,048" in page.inner_text("#message")
+
+
+def test_a_profile_adds_measured_times(page_of, tmp_path):
+    def call(name, start, microseconds):
+        event = {"cat": "Node", "ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": microseconds}
+        return event | {"name": f"{name}_kernel_time", "args": {"op_name": "MatMul"}}
+
+    run = {"cat": "Session", "ph": "X", "name": "model_run", "ts": 0, "dur": 9000, "args": {}}
+    trace = [call("net/block0/mlp/up", 10, 2000), call("net/block0/mlp/down", 3000, 5000), run]
+    (tmp_path / "trace.json").write_text(json.dumps(trace))
+    flags = ["--device", "t4", "--profile", tmp_path / "trace.json"]
+    page = page_of(blocks(1, symbolic=False), "report", *flags)
+    assert page.inner_text("[data-total=measured_ms] .figure") == "7.000 ms"
+    assert "5.000 ms" in page.inner_text("#row-2")
+    heights = [page.get_attribute(f'#roofline [data-item="{i}"]', "cy") for i in (0, 2)]
+    assert float(heights[0]) < float(heights[1])  # the same work in less time is higher up

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorgauge.devices import Device, builtin_devices
 from tensorgauge.fit import Fit
-from tensorgauge.fit.assumptions import assume_dimensions
+from tensorgauge.fit.assumptions import assume_dimensions, stated_limit
 from tensorgauge.fit.verdict import LEFT_OUT, memory_terms
 from tensorgauge.quantity import ZERO, add_up
 from tensorgauge.readers import collector_paused
@@ -20,6 +20,7 @@ from tensorgauge.report.html.formulas import Formulas, digits
 from tensorgauge.report.html.layer_data import layer_data
 from tensorgauge.report.html.memory_data import memory_data
 from tensorgauge.report.html.shell import assemble
+from tensorgauge.report.model import model_title
 from tensorgauge.report.plain import printable
 from tensorgauge.summary import Summary
 from tensorgauge.timing.profile import Profile
@@ -64,7 +65,7 @@ def render_model_page(
     data["measured"] = _measured(profile, len(summary.layers)) if profile else None
     scripts = [f"{name}.js" for name in _SCRIPTS]
     body = "\n".join(_sections(document, summary, fit))
-    return assemble(document.command, document.title, body, data, scripts, _STYLES)
+    return assemble(document.command, model_title(summary.graph), body, data, scripts, _STYLES)
 
 
 def _sections(document: Document, summary: Summary, fit: Fit | None) -> Iterator[str]:
@@ -111,18 +112,22 @@ def _data(summary: Summary, device: Device | None, fit: Fit | None) -> dict[str,
         **bound_data(summary, devices, formulas),
         "memory": memory_data(summary, flow, formulas, start),
     }
-    used = formulas.names()
-    # The page shows the first few: those of inputs, then those that the MACs depend on.
-    in_macs = summary.totals["macs"].symbols
-    ranked = sorted(
-        graph.dimensions.items(), key=lambda d: (d[0] not in start, d[0] not in in_macs)
-    )
-    data["dimensions"] = [
-        {"name": name, "lo": digits(d.lo), "hi": digits(d.hi), "start": digits(start.get(name))}
-        for name, d in ranked
-        if name in used
-    ]
+    data["dimensions"] = list(_dimensions(summary, formulas.names(), start))
     return data | formulas.to_dict()
+
+
+def _dimensions(summary: Summary, used: set[str], start: dict[str, int]) -> Iterator[Any]:
+    """The page shows the first few: those of inputs, then those that the MACs depend on."""
+    graph, in_macs = summary.graph, summary.totals["macs"].symbols
+    for name in sorted(graph.dimensions, key=lambda n: (n not in start, n not in in_macs)):
+        if name in used:
+            yield {
+                "name": name,
+                "lo": digits(graph.dimensions[name].lo),
+                "hi": digits(graph.dimensions[name].hi),
+                "start": digits(start.get(name)),
+                "madeFor": digits(stated_limit(graph, name)),
+            }
 
 
 def _measured(profile: Profile, layers: int) -> list[float | None]:

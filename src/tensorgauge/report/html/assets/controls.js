@@ -39,22 +39,25 @@ function controlsView(model, bar) {
       showHint();
     } catch (error) {
       if (!(error instanceof SizeError)) throw error;
-      showError(
+      show(
+        "bad",
         `Not applied: ${error.message}. The figures are for ${describeDims(model.dims) || "any size"}.`,
       );
     }
   }
 
-  function showHint() {
-    message.className = "quiet";
-    message.textContent = model.startDims.size
-      ? "The model leaves these sizes open. Every figure follows them."
-      : "";
+  function show(tone, text) {
+    message.className = tone;
+    message.textContent = text;
   }
 
-  function showError(text) {
-    message.className = "bad";
-    message.textContent = text;
+  function showHint() {
+    const past = DATA.dimensions.find(
+      ({ name, madeFor }) => madeFor && model.dims.get(name) > BigInt(madeFor),
+    );
+    if (past)
+      show("warning", `The model is made for ${past.name} up to ${withCommas(past.madeFor)}.`);
+    else show("quiet", inputs.size ? "The model leaves these sizes open. Try others." : "");
   }
 
   function capacityText() {
@@ -68,7 +71,7 @@ function controlsView(model, bar) {
     const bytes = parseAmount(capacity.value);
     model.setDevice(model.device, bytes);
     if (bytes === null && capacity.value)
-      showError("Memory must be a size such as 512MiB or 24GB.");
+      show("bad", "Memory must be a size such as 512MiB or 24GB.");
     else showHint();
   });
 

@@ -1,7 +1,7 @@
 // The graph, folded by scope. An open scope is a frame with its own layout inside.
 
 function graphView(model, card) {
-  const BOX = { w: 150, h: 38 };
+  const BOX = { w: 170, h: 38 };
   const [PADDING, HEADER] = [10, 24];
   const MOST_BOXES = 500;
   const { tree } = model;

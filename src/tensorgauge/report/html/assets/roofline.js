@@ -23,7 +23,8 @@ function rooflineView(model, card) {
   /** Equal layers share a point, unless each has a measured time. Null for one with no place. */
   function pointOf(layer) {
     const { flops, traffic, ms, limit, peak } = model.bound(layer);
-    if (!flops || !traffic || !ms || limit === "unknown") return null;
+    const isPlottable = [flops, traffic, ms].every((value) => value > 0 && value < Infinity);
+    if (!isPlottable || limit === "unknown") return null;
     const measured = isMeasured ? model.measured(layer) : null;
     const rate = (1000 * flops) / (measured || ms);
     return { layer, intensity: flops / traffic, rate, measured, limit, peak, layers: 0, ms: 0 };
@@ -169,9 +170,6 @@ function rooflineView(model, card) {
     if (!model.device) return area.replaceChildren(invitation());
     const all = model.device.bandwidth ? gatherPoints() : [];
     points = all.slice(0, MOST_POINTS);
-    area.replaceChildren(
-      points.length ? plot() : html("p", { class: "empty" }, "No layer has a known rate to plot."),
-    );
     showLimits();
     const missing = new Set(model.bounds.flatMap((bound) => bound.missing));
     note.append(
@@ -185,6 +183,10 @@ function rooflineView(model, card) {
         { class: "warning" },
         missing.size ? `The device states no ${[...missing].join(", ")}.` : "",
       ),
+    );
+    // Last, because the plot takes the room that the words leave.
+    area.replaceChildren(
+      points.length ? plot() : html("p", { class: "empty" }, "No layer has a known rate to plot."),
     );
     highlight();
   }
