@@ -15,7 +15,7 @@ OnProgress = Callable[[int], None]
 
 _CHUNK_BYTES = 1 << 17
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\([A-Z0-9])")
-_TEXT_BYTES = bytes(range(32, 256)) + b"\t\n\v\f\r\b\a\x1a\x1b"
+_TEXT_BYTES = bytes(range(32, 256)) + b"\t\n\v\f\r\b\a\x1a\x1b\x1e"
 _CONTAINERS = {
     b"\x1f\x8b": "is compressed with gzip; unpack it first",
     b"PK\x03\x04": "is a zip archive or a workbook, not text; unpack it, or save it as CSV",
