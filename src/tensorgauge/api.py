@@ -169,7 +169,7 @@ class Report(_Result):
 
     def save_graph(self, path: str | os.PathLike[str]) -> None:
         """Save the graph alone, which every command reads with no framework installed."""
-        save_graph(self._summary.graph, Path(path), self._inputs)
+        save_graph(self._summary.graph_to_save(), Path(path), self._inputs)
 
 
 class FitReport(_Result):

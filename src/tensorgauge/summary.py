@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from tensorgauge.cost import Cost, Layer, Work, add_work, analyze_cost
@@ -84,6 +84,10 @@ class Summary:
     def weights_of(self) -> dict[Node, list[Value]]:
         return weights_by_node(layer.node for layer in self.layers)
 
+    def graph_to_save(self) -> Graph:
+        options = tuple(name for name, on in asdict(self.memory.policy).items() if on)
+        return replace(self.graph, policy=options)
+
     def by_op(self) -> list[Group]:
         return self._groups(lambda node: (node.native,))
 
@@ -121,7 +125,12 @@ class Summary:
 
 
 def summarize(graph: Graph, policy: Policy = DEFAULT_POLICY) -> Summary:
-    return Summary(graph, analyze_cost(graph), analyze_memory(graph, policy))
+    return Summary(graph, analyze_cost(graph), analyze_memory(graph, policy_for(graph, policy)))
+
+
+def policy_for(graph: Graph, policy: Policy) -> Policy:
+    """`policy`, with the options that the graph was saved under."""
+    return Policy(**{name: on or name in graph.policy for name, on in asdict(policy).items()})
 
 
 def bytes_by(key: Callable[[Value], str], values: Iterable[Value]) -> dict[str, Quantity]:

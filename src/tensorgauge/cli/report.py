@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
 
         checks = check_budgets(budgets, summary.totals)
     if args.save_graph:
-        save_graph(summary.graph, args.save_graph, inputs)
+        save_graph(summary.graph_to_save(), args.save_graph, inputs)
     document = show_budgets(document, checks)
     emit(with_drawings(document, summary, device=device, profile=profile), args, inputs)
     return exit_code(args, gaps, budget_exit_code(checks, args))

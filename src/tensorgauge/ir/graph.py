@@ -122,6 +122,7 @@ class Graph:
     gaps: tuple[Gap, ...] = ()  # those that no node or type shows
     notes: tuple[str, ...] = ()  # sentences for the report
     stated: dict[str, int] = field(default_factory=dict)  # the source's own figures: arena_bytes
+    policy: tuple[str, ...] = ()  # the memory options under which it was saved, which still apply
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes>"

@@ -31,6 +31,7 @@ def graph_to_dict(graph: Graph) -> dict[str, Any]:
         "gaps": [gap.to_dict() for gap in graph.gaps],
         "notes": list(graph.notes),
         "stated": graph.stated,
+        "policy": list(graph.policy),
         "stored": stored,
         **writer.tables,
     }
@@ -144,6 +145,7 @@ class _Reader:
         graph.notes = typed(tuple[str, ...], data["notes"])
         graph.bound = {name: typed(int, size) for name, size in data["bound"].items()}
         graph.stated = {name: typed(int, figure) for name, figure in data["stated"].items()}
+        graph.policy = typed(tuple[str, ...], data["policy"])
         graph.gaps = tuple(self._record(Gap, entry) for entry in data["gaps"])
         return graph
 

@@ -48,7 +48,7 @@ def model_data(summary: Summary) -> dict[str, Any]:
         "by_op": [writer.group("op", group) for group in summary.by_op()],
         "by_scope": [writer.group("scope", group) for group in summary.by_scope()],
         "nodes": writer.nodes(graph),
-        "graph": graph_to_dict(graph),
+        "graph": graph_to_dict(summary.graph_to_save()),
     }
     if summary.per_device:
         sent = {"collective_bytes": summary.per_device.collective_bytes.to_dict()}
