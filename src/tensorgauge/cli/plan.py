@@ -85,11 +85,14 @@ def run(args: argparse.Namespace) -> int:
             plan = plan_model(graph, options, on_progress)
     emit(plan_document(plan, args.top), args, [args.model])
 
-    # CSV and SVG have no place to say these.
     if plan.unplaced:
-        show_warning(f"the plan leaves out {len(plan.unplaced):,} buffers of unknown size")
-    if chosen_format(args) in ("csv", "svg") and plan.verdict not in (None, "fits"):
-        show_warning(f"{plan.verdict}: the plan takes {plan.packing.total_bytes:,} bytes")
+        show_warning(f"buffers of unknown size are left out of the plan: {len(plan.unplaced):,}")
+    if chosen_format(args) in ("csv", "svg"):  # these have no place for a verdict or an order
+        if plan.verdict not in (None, "fits"):
+            show_warning(f"{plan.verdict}: the plan takes {plan.packing.total_bytes:,} bytes")
+        if plan.reordering and plan.reordering.saved:
+            saved = format_bytes(plan.reordering.saved)
+            show_warning(f"reordering saves {saved}; the order to run is `steps` in --format json")
     if plan.verdict == "does-not-fit":
         return FAILED
     unsure = plan.verdict == "cannot-tell" or plan.unplaced

@@ -60,6 +60,10 @@ class Reordering:
     peak_before: int
     peak_after: int
 
+    @property
+    def saved(self) -> int:
+        return self.peak_before - self.peak_after
+
 
 @dataclass(frozen=True)
 class MemoryPlan:

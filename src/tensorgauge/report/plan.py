@@ -150,7 +150,7 @@ def _options(plan: MemoryPlan) -> str:
         aligned = any(b.alignment != (options.alignment or 1) for b in plan.packing.buffers)
         parts = ["alignment by buffer"] if parts and aligned else parts or ["shared objects"]
         return f"Options: {parts[0]}."
-    moved = plan.reordering and plan.reordering.peak_after < plan.reordering.peak_before
+    moved = plan.reordering and plan.reordering.saved
     parts += [
         "reordered" if moved else "graph order",
         options.policy.describe(),
