@@ -235,3 +235,17 @@ def test_alignment_defaults_to_what_the_file_states():
     graph.stated["alignment_bytes"] = 16
     assert plan_model(graph).packing.total_bytes == 16 + 16
     assert plan_model(graph, PlanOptions(alignment=1)).packing.total_bytes == 8
+
+
+def test_one_replica_of_a_per_device_result_is_the_output():
+    b = Builder("m")
+    loop = ops.Loop(body_with_a_temporary(b, 100), 4, over="devices")
+    plan = plan_of(b, [apply(b, "y", loop, [given(b, 40)], 10)])
+    assert plan.packing.total_bytes == 40 + 4 * 100 + 4 * 10
+
+
+def test_a_saved_graph_keeps_its_policy():
+    b = Builder("m")
+    graph = b.finish([apply(b, "y", RELU, [given(b, 8)], 8)])
+    saved = replace(graph, policy=("in_place",))
+    assert plan_model(saved).packing.total_bytes == 8

@@ -27,7 +27,7 @@ from tensorgauge.planning.fusion import fuse_epilogues
 from tensorgauge.planning.ordering import lower_orders
 from tensorgauge.planning.schedule import Schedule, schedule_of
 from tensorgauge.quantity import Gap, merge_gaps
-from tensorgauge.summary import summarize
+from tensorgauge.summary import policy_for, summarize
 
 OnProgress = Callable[[Progress], None] | None
 
@@ -118,6 +118,7 @@ def plan_model(
     """A plan for the inputs, temporaries and outputs. Weights and state are not in it."""
     if "dataflow" not in graph.facts:
         raise InputError(f"{graph.name} does not say when its tensors are live, so it has no plan")
+    options = replace(options, policy=policy_for(graph, options.policy))
     grain = 1
     if options.alignment is None and not options.shared_objects:
         # Runtimes that state an alignment pad each size to it, the topmost buffer's too.

@@ -105,11 +105,17 @@ class _Scheduler:
             # A call or a branch builds its results in its node's outputs.
             claimed: set[Storage] = set()
             for output, result in zip(node.outputs, results, strict=False):
-                if not result or result in claimed or result.nbytes != output.type.nbytes * devices:
-                    last = len(self.steps) - 1  # it is copied there as the body ends
-                    result = Storage(output.name, output.type.nbytes, last, last + 1)
-                claimed.add(result)
-                made_inside.setdefault(output, []).append(result)
+                wanted, last = output.type.nbytes * devices, len(self.steps) - 1
+                place = Storage(output.name, wanted, last, last + 1)  # a copy as the body ends
+                if result and result not in claimed and output.base is None:
+                    claimed.add(result)
+                    others = (result.nbytes.value or 0) - (wanted.value or 0)
+                    if result.nbytes == wanted:
+                        place = result
+                    elif inner_devices != devices and wanted.value and others > 0:
+                        # Each device has a replica, and one of them is the output.
+                        place.lower, result.nbytes = result.lower, Quantity.exact(others)
+                made_inside.setdefault(output, []).append(place)
 
 
 def _allocates_inside(op: ops.Op) -> bool:
