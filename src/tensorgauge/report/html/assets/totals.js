@@ -27,7 +27,7 @@ function totalsView(model, section) {
 
   function timeTile() {
     const unknown = model.bounds.some((bound) => bound.limit === "unknown");
-    const detail = unknown ? "some work has no rate or size" : "a bound, not a prediction";
+    const detail = unknown ? "some work has no rate or size" : "a lower bound";
     return tile(
       "bound_ms",
       "Time, at least",
