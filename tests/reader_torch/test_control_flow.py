@@ -1,11 +1,10 @@
 import pytest
 import torch
+from support.torch_graphs import analyze, meta, saved
 from torch import nn
 from torch._higher_order_ops import scan, while_loop
 from torch._higher_order_ops.map import map as map_rows
 from torch.nn.attention.flex_attention import flex_attention
-
-from support.torch_graphs import analyze, meta, saved
 
 
 class Model(nn.Module):

@@ -3,10 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import nn
-
 from support.torch_graphs import analyze, graph_of, meta, saved, was_exported
 from support.torch_runs import counted_flops
+from torch import nn
+
 from tensorgauge.readers.aten import coverage
 from tensorgauge.readers.aten.table import find_rule
 from tensorgauge.readers.aten.table.movement import BOOKKEEPING
@@ -219,3 +219,25 @@ def test_core_aten_gives_the_same_macs_as_pytorchs_counter(tmp_path):
     report = analyze(saved(tmp_path / "core.pt2", model, x, core=True))
     assert "aten.addmm" in {node.native for node in graph_of(report).nodes}
     assert (2 * report.macs.value, report.gaps) == (expected, [])
+
+
+def test_the_length_of_a_recurrent_layer_can_be_symbolic():
+    layer = nn.LSTM(6, 8, batch_first=True)
+    report = analyze(layer, meta(1, 5, 6), dynamic_shapes={0: "batch", 1: "steps"})
+    assert report.macs.formula == f"{4 * 8 * 14}*batch*steps"
+    assert layer(torch.ones(1, 5, 6))[0].isfinite().all()
+
+
+def test_packed_sequences_count_only_their_own_steps():
+    layer, rnn, lengths = nn.GRU(6, 8), nn.utils.rnn, torch.tensor([2, 5])
+
+    def model(x, lengths):
+        packed = rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+        return rnn.pad_packed_sequence(layer(packed)[0])[0]
+
+    assert analyze(model, meta(5, 2, 6), lengths).macs.value == 7 * 3 * 8 * 14
+    x = torch.ones(5, 2, 6)
+    packed = rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+    assert analyze(layer, packed).macs.value == 7 * 3 * 8 * 14
+    expected = sum(counted_flops(lambda: model(x, lengths).sum().backward()).values())
+    assert 2 * analyze(model, x, lengths, training=True).macs.value == expected

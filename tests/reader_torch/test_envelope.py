@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensorgauge import sym
+from tensorgauge.ir import Builder, Dimension, dtype, ops
+from tensorgauge.memory import analyze_memory
 from tensorgauge.memory.envelope import without_beaten
 
 a, b = sym.symbol("a", 1), sym.symbol("b", 1)
@@ -23,3 +25,15 @@ def test_the_maximum_is_unchanged(rows, one_symbol):
 def test_equal_layers_leave_only_the_first_and_the_last():
     sizes = [(500 - layer) * (a * b + a) + 1000 * layer for layer in range(500)]
     assert list(without_beaten(dict.fromkeys(sizes, 0))) == [sizes[0], sizes[-1]]
+
+
+def test_thousands_of_data_dependent_sizes_give_a_bounded_range():
+    builder = Builder("many")
+    x, found = builder.value("x", dtype("uint8"), [8], "input"), []
+    for index in range(3000):
+        size = builder.dimension(Dimension(f"n{index}", "data-dependent", 0, 8))
+        found.append(builder.value(f"z{index}", dtype("uint8"), [size]))
+        builder.node(f"z{index}", ops.Move(), [x], found[-1:], "nonzero")
+    memory = analyze_memory(builder.finish(found))
+    assert (memory.peak.min, memory.peak.max) == (8, 8 + 3000 * 8)
+    assert [gap.kind for gap in memory.gaps] == ["complex-formula"]

@@ -8,13 +8,13 @@ from collections import OrderedDict
 
 import pytest
 import torch
+from support.torch_graphs import analyze, graph_of, macs_by_scope, meta, was_exported
+from support.torch_runs import LiveBytes
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import Dim
 
 import tensorgauge
-from support.torch_graphs import analyze, graph_of, macs_by_scope, meta, was_exported
-from support.torch_runs import LiveBytes
 from tensorgauge.errors import InputError, UsageError
 from tensorgauge.readers import custom
 
@@ -396,3 +396,27 @@ def test_one_call_describes_a_custom_operator(handle, monkeypatch):
     tensorgauge.register_op(handle, lambda ins, outs: {"flops": 2 * ins[0][0] * ins[0][1]})
     report = analyze(lambda x: cube(x), meta(4, 8), dynamic_shapes="n")
     assert (report.flops.formula, report.gaps) == ("16*n", [])
+
+
+def test_an_error_inside_pytorchs_own_modules_names_the_module():
+    with pytest.raises(InputError, match=r"at module 1\.0: .*reduction dim"):
+        analyze(nn.Sequential(nn.ReLU(), nn.Sequential(nn.Linear(3, 2))), meta(4, 8))
+
+
+def test_a_loss_keeps_its_log_probabilities():
+    scores, labels = torch.zeros(100, 500), torch.zeros(100, dtype=torch.long)
+    with LiveBytes(scores, labels) as live:
+        nn.functional.cross_entropy(scores, labels)
+    report = analyze(nn.functional.cross_entropy, scores, labels)
+    assert report.peak_activation_bytes.value == pytest.approx(live.peak, abs=4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_a_quantised_weight_takes_its_stored_bytes(mode):
+    quantization = pytest.importorskip("torchao.quantization")
+    model = nn.Sequential(nn.Linear(32, 16, bias=False))
+    quantization.quantize_(model, quantization.Int8WeightOnlyConfig())
+    report = analyze(model, torch.zeros(4, 32), **mode)
+    assert (report.parameters.value, report.weight_bytes.value) == (512, 512)
+    assert (report.macs.value, report.gaps) == (4 * 512, [])

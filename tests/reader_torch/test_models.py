@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-
 from support.torch_graphs import analyze, macs_by_operator, macs_by_scope, meta, was_exported
 from support.torch_runs import counted_flops, inference_peak, predicted_peak, training_peak
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 transformers = pytest.importorskip("transformers")
 

@@ -7,12 +7,12 @@ import zipfile
 
 import pytest
 import torch
+from support.torch_graphs import analyze, macs_by_scope, saved
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import Dim
 
 import tensorgauge
-from support.torch_graphs import analyze, macs_by_scope, saved
 from tensorgauge.errors import InputError, LimitError, UsageError
 
 PROGRAM = "/models/model.json"
@@ -130,7 +130,7 @@ def test_the_command_line_reads_it(path, cli, check_schema):
 
 
 def test_training_needs_the_live_model(path):
-    with pytest.raises(UsageError, match="torch.export.load"):
+    with pytest.raises(UsageError, match=r"torch\.export\.load"):
         analyze(path, training=True)
 
 
@@ -169,7 +169,7 @@ def test_a_cut_off_file_is_refused(path, tmp_path, cli):
     content, target = path.read_bytes(), tmp_path / "cut.pt2"
     for length in range(10, len(content) - 1, len(content) // 20):
         target.write_bytes(content[:length])
-        with pytest.raises(InputError, match="cut.pt2: is not a whole"):
+        with pytest.raises(InputError, match=r"cut\.pt2: is not a whole"):
             analyze(target)
     outcome = cli("report", target)
     assert outcome.code == 2 and "Traceback" not in outcome.err

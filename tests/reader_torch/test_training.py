@@ -1,12 +1,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from support.torch_graphs import analyze, graph_of, meta
+from support.torch_runs import LiveBytes, counted_flops, predicted_peak
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import tensorgauge
-from support.torch_graphs import analyze, graph_of, meta
-from support.torch_runs import LiveBytes, counted_flops, predicted_peak
 from tensorgauge.errors import UsageError
 
 MIB = 2**20
@@ -189,3 +189,23 @@ def test_autocast_keeps_halves_and_a_copy_of_each_weight():
         # The first layer's input needs no gradient, so its weight is not kept.
         assert report.terms["weight_casts"].value == 2 * 64 * 10
         assert report.terms["gradients"].value == MLP_BYTES
+
+
+@pytest.mark.parametrize(
+    ("model", "shapes", "ours", "theirs"),
+    [
+        (F.scaled_dot_product_attention, [(1, 2, 8, 4)] * 3, 7 * 512, 0),
+        (nn.LSTM(4, 4), [(1, 1, 4)], 128 + 128 + 64, 0),  # the first state needs no gradient
+        (torch.mv, [(3, 4), (4,)], 2 * 12, 0),  # the matrix's gradient is an outer product
+        (nn.Conv2d(8, 8, 3, padding=1, groups=8), [(1, 8, 4, 4)], 3 * 1_152, (2 + 8) * 1_152),
+    ],
+)
+def test_the_documented_differences_from_pytorchs_counter(model, shapes, ours, theirs):
+    inputs = [torch.zeros(shape, requires_grad=True) for shape in shapes]
+
+    def step(*inputs):
+        output = model(*inputs)
+        return (output[0] if isinstance(output, tuple) else output).sum()
+
+    assert analyze(step, *inputs, training=True).macs.value == ours
+    assert sum(counted_flops(lambda: step(*inputs).backward()).values()) == 2 * theirs

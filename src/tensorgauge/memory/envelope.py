@@ -5,7 +5,10 @@ from __future__ import annotations
 from tensorgauge.sym import Dim
 from tensorgauge.sym.expr import Monomial, terms_of
 
+MAX_ALTERNATIVES = 200  # in a formula that is worth stating
+
 _FEW = 8
+_MAX_MONOMIALS = 64
 _REACH = 256  # more than one layer of a model has candidates
 
 _Point = tuple[int, ...]
@@ -16,7 +19,7 @@ def without_beaten(steps: dict[Dim, int]) -> dict[Dim, int]:
     if len(steps) <= _FEW:
         return steps
     monomials = list(dict.fromkeys(term for size in steps for term in terms_of(size)))
-    if not all(map(_never_negative, monomials)):
+    if len(monomials) > _MAX_MONOMIALS or not all(map(_never_negative, monomials)):
         return steps
     points = {tuple(terms_of(size).get(term, 0) for term in monomials): size for size in steps}
     kept = set(_undominated(_upper_hull(points) if len(monomials) == 2 else _ends(list(points))))
@@ -56,6 +59,8 @@ def _ends(points: list[_Point]) -> list[_Point]:
 def _undominated(points: list[_Point]) -> list[_Point]:
     kept: list[_Point] = []
     for point in sorted(points, reverse=True):
-        if not any(all(map(int.__ge__, other, point)) for other in kept):
+        if len(kept) > MAX_ALTERNATIVES or not any(
+            all(map(int.__ge__, other, point)) for other in kept
+        ):
             kept.append(point)
     return kept

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from tensorgauge import sym
 from tensorgauge.errors import LimitError
 from tensorgauge.ir import Graph, Node, Value, ops
-from tensorgauge.memory.envelope import without_beaten
+from tensorgauge.memory.envelope import MAX_ALTERNATIVES, without_beaten
 from tensorgauge.memory.lifetimes import DEFAULT_POLICY, Lifetimes, Policy, Span, find_lifetimes
 from tensorgauge.quantity import ZERO, Gap, Quantity, add_up, merge_gaps, one_of
 from tensorgauge.sym import Dim
+
+_MAX_TERMS = 200  # in the bytes live at one step
+_MAX_CANDIDATES = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +79,8 @@ class _Analysis:
     ) -> tuple[Quantity, dict[Dim, int]]:
         """The peak, and the live sizes that may be its lower bound, each with its step."""
         sizes = {span.value.type.nbytes for span in lifetimes.spans} | set(body_bytes.values())
-        candidates = _candidates(_changes(lifetimes, body_bytes, upper=False))
         try:
+            candidates = _candidates(_changes(lifetimes, body_bytes, upper=False))
             lo = sym.maximum(*candidates)
             if any(size.hi is None for size in sizes):
                 return Quantity(lo, None), candidates
@@ -85,9 +89,7 @@ class _Analysis:
             hi = sym.maximum(*_candidates(_changes(lifetimes, body_bytes, upper=True)))
         except LimitError:
             self.gaps.append(Gap("complex-formula", "peak_activation_bytes"))
-            return Quantity(
-                max(sym.lower_bound(size) or 0 for size in candidates), None
-            ), candidates
+            return _numeric_range(lifetimes, body_bytes)
         return Quantity(lo, hi), candidates
 
     def body_bytes(self, graph: Graph) -> dict[int, Quantity]:
@@ -119,14 +121,36 @@ class _Analysis:
         return self._body_peaks[body]
 
 
+def _sized(
+    lifetimes: Lifetimes, body_bytes: dict[int, Quantity]
+) -> list[tuple[Quantity, int, int]]:
+    sized = [(span.value.type.nbytes, span.lower, span.upper) for span in lifetimes.spans]
+    return sized + [(size, step, step + 1) for step, size in body_bytes.items()]
+
+
+def _numeric_range(
+    lifetimes: Lifetimes, body_bytes: dict[int, Quantity]
+) -> tuple[Quantity, dict[Dim, int]]:
+    """The peak with every size at its smallest, and with every size at its largest."""
+    least, most = [0] * (lifetimes.steps + 1), [0] * (lifetimes.steps + 1)
+    bounded = True
+    for quantity, start, end in _sized(lifetimes, body_bytes):
+        largest = quantity.max
+        bounded = bounded and largest is not None
+        for changes, size in ((least, quantity.min), (most, largest or 0)):
+            changes[start] += size
+            changes[end] -= size
+    lows = list(accumulate(least[:-1]))
+    lo = max(lows)
+    return Quantity(lo, max(accumulate(most)) if bounded else None), {lo: lows.index(lo)}
+
+
 def _changes(
     lifetimes: Lifetimes, body_bytes: dict[int, Quantity], *, upper: bool
 ) -> list[list[tuple[Dim, int]]]:
     """For each step, the sizes that come (+1) and go (-1) just before it."""
     changes: list[list[tuple[Dim, int]]] = [[] for _ in range(lifetimes.steps + 1)]
-    sized = [(span.value.type.nbytes, span.lower, span.upper) for span in lifetimes.spans]
-    sized += ((size, step, step + 1) for step, size in body_bytes.items())
-    for quantity, start, end in sized:
+    for quantity, start, end in _sized(lifetimes, body_bytes):
         size = quantity.hi if upper and quantity.hi is not None else quantity.lo
         changes[start].append((size, 1))
         changes[end].append((size, -1))
@@ -140,6 +164,8 @@ def _candidates(changes: list[list[tuple[Dim, int]]]) -> dict[Dim, int]:
     for step, step_changes in enumerate(changes[:-1]):
         for size, sign in step_changes:
             running.add(size, sign)
+        if len(running.terms) > _MAX_TERMS or len(best) > _MAX_CANDIDATES:
+            raise LimitError("the peak has no short formula")
         following = changes[step + 1]
         if step and not step_changes:
             continue
@@ -150,7 +176,10 @@ def _candidates(changes: list[list[tuple[Dim, int]]]) -> dict[Dim, int]:
         if known is None or running.constant > known[0]:
             best[symbolic_part] = running.constant, step, running.result()
     in_order = sorted(best.values(), key=lambda found: found[1])
-    return without_beaten({size: step for _, step, size in in_order})
+    candidates = without_beaten({size: step for _, step, size in in_order})
+    if len(candidates) > MAX_ALTERNATIVES:
+        raise LimitError("the peak has no short formula")
+    return candidates
 
 
 def _responsible(

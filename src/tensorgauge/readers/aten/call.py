@@ -104,7 +104,7 @@ def split_axes(shape: Shape, axes: int | Sequence[int] | None) -> tuple[Dim, Dim
 def per_axis(setting: Dim | Sequence[Dim], rank: int) -> Shape:
     """A kernel size or stride, which may be given once for all axes."""
     sizes = tuple(setting) if isinstance(setting, list | tuple) else (setting,)
-    return sizes * rank if len(sizes) == 1 else sizes  # type: ignore[return-value]
+    return sizes * rank if len(sizes) == 1 else sizes
 
 
 def rows_for(rule: T, names: str, namespace: str = "aten") -> dict[str, T]:

@@ -18,7 +18,7 @@ from tensorgauge.readers.aten.exporting import export
 from tensorgauge.readers.aten.isolation import plain_kernels
 from tensorgauge.readers.aten.programs import Interpreted
 from tensorgauge.readers.aten.recorder import NeedsExportError, Recorder
-from tensorgauge.readers.aten.replay import Replay
+from tensorgauge.readers.aten.replay import Replay, Unpacking
 from tensorgauge.readers.aten.subject import Subject, faked, model_name
 from tensorgauge.readers.aten.swapping import tensors_in
 from tensorgauge.readers.options import ReadOptions
@@ -43,9 +43,7 @@ def record(
         except UsageError:
             raise
         except Exception as error:
-            follow_data = failures.depends_on_data(error)
-            if not follow_data and options.dynamic_shapes is None:
-                raise
+            follow_data = failures.depends_on_data(error) or options.dynamic_shapes is None
         # Data stays unknown unless the code has to look at it. And a few composite operators, such
         # as interpolate, keep sizes symbolic only in their Python form.
         with nullcontext() if follow_data else enable_python_dispatcher():
@@ -53,7 +51,7 @@ def record(
     except TensorGaugeError:
         raise
     except Exception as error:
-        raise failures.untraceable(model_name(model), error) from error
+        raise failures.untraceable(model_name(model), error) from None
 
 
 def _through_export(
@@ -97,7 +95,7 @@ def _run(builder: Builder, subject: Subject, options: ReadOptions, follow_data: 
         recorder.following_modules(),
         torch.set_grad_enabled(options.training),
     ):
-        with recorder, autocast:
+        with recorder, autocast, Unpacking() if follow_data else nullcontext():
             outputs = subject.function(*subject.args, **subject.kwargs)
             if options.training:
                 loss = training.find_loss(outputs, loss_function, builder.notes)

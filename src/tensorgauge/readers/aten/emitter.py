@@ -51,7 +51,13 @@ def emit(
         op = table.describe(call, overload)
         if _is_free(call, op):
             op = ops.View()
-    return builder.node(name, op, call.inputs, call.outputs, call.operator, scope)
+        elif isinstance(op, ops.Contraction | ops.Conv) and call.kind == "complex":
+            builder.notes.append("A multiply-add of complex numbers counts as one MAC.")
+    outputs = call.outputs
+    if call.operator == "aten.cross_entropy_loss" and call.inputs:
+        # Export keeps it whole, yet its log-probabilities are often a language model's peak.
+        outputs = [*outputs, Value(f"{name}.log_softmax", call.inputs[0].type)]
+    return builder.node(name, op, call.inputs, outputs, call.operator, scope)
 
 
 def _is_free(call: Call, op: ops.Op) -> bool:

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from tensorgauge.readers.aten.exported import Input
 from tensorgauge.readers.aten.failures import UnsuitableError
 from tensorgauge.readers.aten.naming import HELD
+from tensorgauge.readers.aten.rnn_shapes import rnn_shapes_only
 from tensorgauge.readers.aten.subject import StandIn, Subject
 from tensorgauge.readers.aten.swapping import Swap, tensors_in
 
@@ -57,14 +58,17 @@ def export(subject: Subject) -> tuple[Any, list[Input]]:
     loose = subject.loose()
     # AUTO never fails; a size that the model fixes is reported by name afterwards.
     shapes = tuple(dict.fromkeys(item.axes, torch.export.Dim.AUTO) or None for item in loose)
-    program = torch.export.export(
-        _Flat(subject, loose),
-        tuple(item.fake for item in loose),
-        dynamic_shapes=(shapes,) if any(shapes) else None,
-        strict=False,
-    )
+    with rnn_shapes_only():
+        program = torch.export.export(
+            _Flat(subject, loose),
+            tuple(item.fake for item in loose),
+            dynamic_shapes=(shapes,) if any(shapes) else None,
+            strict=False,
+        )
     # Inside vmap, export shows one example's shapes. flex_attention uses it only for its mask.
     targets = {getattr(node.target, "__name__", "") for node in program.graph.nodes}
     if "_add_batch_dim" in targets and "flex_attention" not in targets:
         raise UnsuitableError("it uses vmap")
+    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors_in(program.constants))):
+        raise UnsuitableError("it uses torch.func")
     return program, [Input(item.name, item.role, item.axes) for item in loose]

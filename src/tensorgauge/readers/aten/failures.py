@@ -24,6 +24,11 @@ class UnsuitableError(Exception):
     """Export would succeed, with a graph that misleads. The message says why."""
 
 
+def mark_module(error: BaseException, scope: str) -> None:
+    """Inside nn.Sequential no line is the user's own, so the module's path has to say where."""
+    vars(error).setdefault("_tensorgauge_module", scope.replace("/", "."))
+
+
 def depends_on_data(error: BaseException) -> bool:
     return type(error).__name__ in _DATA_DEPENDENT
 
@@ -38,7 +43,10 @@ def summary(error: BaseException) -> str:
 
 
 def untraceable(name: str, error: BaseException) -> InputError:
-    lines = [f"{name} cannot be traced: {summary(error)}."]
+    module = vars(error).get("_tensorgauge_module")
+    lines = [
+        f"{name} cannot be traced{f' at module {module}' if module else ''}: {summary(error)}."
+    ]
     for frame in _own_frames(traceback.extract_tb(error.__traceback__)):
         lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')
         if frame.line:

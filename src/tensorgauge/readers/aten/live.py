@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tensorgauge.errors import UsageError
+from tensorgauge.errors import TensorGaugeError, UsageError
 from tensorgauge.ir import Builder, Graph
 from tensorgauge.readers.aten import failures, programs
 from tensorgauge.readers.aten.eager import record
@@ -31,7 +31,9 @@ def read(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Re
         model = getattr(model, "_orig_mod", model)  # what torch.compile wraps
         if not callable(model):
             hint = "; load it into its module first" if isinstance(model, Mapping) else ""
-            raise UsageError(f"a {type(model).__name__} cannot be called, so it is no model{hint}")
+            raise UsageError(
+                f"this {type(model).__name__} cannot be called, so it is no model{hint}"
+            )
         if records:
             return record(model, args, kwargs, options)
         return _export_or_record(model, args, kwargs, options)
@@ -40,13 +42,15 @@ def read(model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: Re
 def _export_or_record(
     model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: ReadOptions
 ) -> Graph:
-    with faked(model, args, kwargs, options, symbolic=False) as subject:
-        try:
+    try:
+        with faked(model, args, kwargs, options, symbolic=False) as subject:
             program, inputs = export(subject)
-        except Exception as error:
-            cause = failures.summary(error)
-        else:
-            return ProgramReader(Builder(model_name(model), "torch"), program).graph(inputs)
+    except TensorGaugeError:
+        raise
+    except Exception as error:
+        cause = failures.summary(error)
+    else:
+        return ProgramReader(Builder(model_name(model), "torch"), program).graph(inputs)
     note = (
         f"torch.export could not trace the model ({cause}), so these are the operators that it "
         "dispatched, recorded on fake tensors."

@@ -22,7 +22,7 @@ from tensorgauge.ir import Builder, Graph
 from tensorgauge.ir.graph import Role
 from tensorgauge.readers.aten.dynamic import name_dimensions
 from tensorgauge.readers.aten.exported import target_name
-from tensorgauge.readers.aten.failures import depends_on_data
+from tensorgauge.readers.aten.failures import depends_on_data, mark_module
 from tensorgauge.readers.aten.naming import scope_of
 from tensorgauge.readers.aten.subject import Subject
 from tensorgauge.readers.aten.table.movement import BOOKKEEPING
@@ -140,6 +140,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         try:
             result = self._run(function, args, kwargs)
         except Exception as error:
+            mark_module(error, step.scope)
             if self.evaluate is None or not depends_on_data(error):
                 raise
             try:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -26,6 +27,24 @@ class Replay:
         self._subject = subject
 
     def __call__(self, steps: Sequence[Step], asking: Step) -> Any:
+        if asking.function is torch.ops.aten._pack_padded_sequence.default:
+            return self._pack(steps, *asking.args)
+        device = self._subject.device
+        return tree_map_only(
+            torch.Tensor,
+            lambda it: torch.empty(it.shape, dtype=it.dtype, device=device),
+            self._result(steps, asking),
+        )
+
+    def _pack(self, steps: Sequence[Step], padded: Ref, lengths: Ref, batch_first: bool) -> Any:
+        """Only the lengths are needed. The batch sizes stay real, as PyTorch reads their memory."""
+        real = self._result(steps, Step(torch.ops.aten.clone.default, [lengths], {}, [], ""))
+        with _disable_current_modes():
+            _, sizes = torch._pack_padded_sequence(torch.empty(padded.shape[:2]), real, batch_first)
+            shape = (int(sizes.sum()), *padded.shape[2:])
+        return torch.empty(shape, dtype=padded.dtype, device=self._subject.device), sizes
+
+    def _result(self, steps: Sequence[Step], asking: Step) -> Any:
         needed, sources = _behind(steps, asking)
         draws = any(step.function is torch.ops.aten.rand.default for step in needed)
         with _disable_current_modes(), torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -34,10 +53,23 @@ class Replay:
             varies = draws and str(_run(needed, sources, uniform=0.0)) != str(result)
         if varies or any(ref.storage.role != "constant" for ref in sources):
             self.lines[current_line()] = None
-        device = self._subject.device
-        return tree_map_only(
-            torch.Tensor, lambda it: torch.empty(it.shape, dtype=it.dtype, device=device), result
-        )
+        return result
+
+
+class Unpacking(TorchFunctionMode):  # type: ignore[misc]
+    """pad_packed_sequence writes the lengths straight to memory, which a fake tensor lacks."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is not torch._pad_packed_sequence:
+            return function(*args, **(kwargs or {}))
+        data, batch_sizes, batch_first, fill, total_length = args
+        with _disable_current_modes():
+            padded, lengths = function(torch.empty(len(data)), batch_sizes, False, 0, total_length)
+        result = data.new_full((*padded.shape, *data.shape[1:]), fill)
+        result.flatten(0, 1)[: len(data)] = data  # as many values as the real layout copies
+        return result.transpose(0, 1) if batch_first else result, lengths
 
 
 def _behind(steps: Sequence[Step], asking: Step) -> tuple[list[Step], list[Ref]]:

@@ -149,7 +149,8 @@ class _Originals:
                 devices[tensor.device] = None
         # Meta tensors have no kernels of their own, so they get those of the CPU.
         accelerators = (device for device in devices if device.type not in ("cpu", "meta"))
-        self.device = next(accelerators, torch.device("cpu"))
+        usable = accelerators if torch.accelerator.is_available() else iter(())
+        self.device = next(usable, torch.device("cpu"))
         tensors = [tensor for _, tensor in self.inputs.values()]
         self.axes = dynamic_axes(dynamic_shapes, arguments, tensors)
         self.shapes = traced_sizes(tensors, self.axes)

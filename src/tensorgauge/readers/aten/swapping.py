@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dis
+import operator
 import sys
 from collections import OrderedDict, UserDict, UserList, deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -33,7 +34,7 @@ class Swap:
         self.roots: dict[str, Any] = {}  # the outermost modules met, by path
         self._replace = replace
         self._enter_modules = enter_modules
-        self._undo: list[Callable[[], object]] = []
+        self._undo = ExitStack()
         self._seen: dict[int, Any] = {}
         self._depth = 0
         self._in_module = False
@@ -42,11 +43,10 @@ class Swap:
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self._undo:
-            self._undo.pop()()
+        self._undo.close()
 
     def on_exit(self, action: Callable[[], object]) -> None:
-        self._undo.append(action)
+        self._undo.callback(action)
 
     def visit(self, item: Any, path: str) -> Any:
         """`item` itself, unless it is a tensor or cannot be changed in place."""
@@ -75,7 +75,7 @@ class Swap:
         elif isinstance(item, list | deque):
             self._sequence(item, path)
         elif isinstance(item, set):
-            self._undo.append(partial(_refill, item, set.update, set(item)))
+            self.on_exit(partial(_refill, item, set.update, list(item)))
         elif isinstance(item, MethodType):
             self.visit(item.__self__, path)
         elif isinstance(item, FunctionType):
@@ -89,7 +89,11 @@ class Swap:
             self._mapping(item.keywords, path)
             same = function is item.func and args is item.args
             return item if same else partial(function, *args, **item.keywords)
-        parts = [self.visit(part, _join(path, index)) for index, part in enumerate(item)]
+        # PyTorch reads the batch sizes of a packed sequence straight from memory.
+        kept = item.batch_sizes if isinstance(item, torch.nn.utils.rnn.PackedSequence) else None
+        parts = [
+            it if it is kept else self.visit(it, _join(path, at)) for at, it in enumerate(item)
+        ]
         if all(new is old for new, old in zip(parts, item, strict=True)):
             return item
         return tuple.__new__(type(item), parts) if hasattr(item, "_fields") else type(item)(parts)
@@ -97,15 +101,15 @@ class Swap:
     def _mapping(self, mapping: dict[Any, Any], path: str) -> None:
         self._seen[id(mapping)] = mapping
         base = OrderedDict if isinstance(mapping, OrderedDict) else dict
-        before = list(base.items(mapping))  # type: ignore[arg-type]
-        self._undo.append(partial(_restore_mapping, base, mapping, before))
+        before = list(base.items(mapping))
+        self.on_exit(partial(_restore_mapping, base, mapping, before))
         for key, old in before:
             if type(old) not in _SCALARS and (new := self.visit(old, _join(path, key))) is not old:
                 dict.__setitem__(mapping, key, new)
 
     def _sequence(self, items: Any, path: str) -> None:
         before = list(items)
-        self._undo.append(partial(_refill, items, type(items).extend, before))
+        self.on_exit(partial(_refill, items, type(items).extend, before))
         for index, old in enumerate(before):
             if (
                 type(old) not in _SCALARS
@@ -136,9 +140,9 @@ class Swap:
 
     def _script_module(self, module: Any, path: str) -> None:
         """Its attributes live in C++."""
-        self._undo.append(partial(setattr, module, "training", module.training))
+        self.on_exit(partial(setattr, module, "training", module.training))
         for name, old in (*module._parameters.items(), *module._buffers.items()):
-            self._undo.append(partial(module._c.setattr, name, old))
+            self.on_exit(partial(module._c.setattr, name, old))
             module._c.setattr(name, self.visit(old, _join(path, name)))
         for name, child in module._modules.items():
             self.visit(child, _join(path, name))
@@ -148,12 +152,12 @@ class Swap:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the variable has no value yet
                 old = cell.cell_contents
-                self._undo.append(partial(setattr, cell, "cell_contents", old))
+                self.on_exit(partial(setattr, cell, "cell_contents", old))
                 cell.cell_contents = self.visit(old, name)
         if self._in_module or str(function.__module__).partition(".")[0] == "torch":
             return
         if function.__defaults__:
-            self._undo.append(partial(setattr, function, "__defaults__", function.__defaults__))
+            self.on_exit(partial(setattr, function, "__defaults__", function.__defaults__))
             names = code.co_varnames[code.co_argcount - len(function.__defaults__) :]
             function.__defaults__ = tuple(map(self.visit, function.__defaults__, names))
         for name in _globals_read(code):
@@ -161,7 +165,7 @@ class Swap:
             if isinstance(old, FunctionType) and old.__globals__ is not namespace:
                 continue  # a library's function
             if (new := self.visit(old, name)) is not old:
-                self._undo.append(partial(namespace.__setitem__, name, old))
+                self.on_exit(partial(namespace.__setitem__, name, old))
                 namespace[name] = new
 
 
@@ -198,14 +202,17 @@ def _join(path: str, key: object) -> str:
 
 
 def _restore_mapping(base: Any, mapping: dict[Any, Any], before: list[tuple[Any, Any]]) -> None:
-    if not mapping and not before:
-        return
-    if list(base.keys(mapping)) != [key for key, _ in before]:
+    if not _same(base.keys(mapping), [key for key, _ in before]):
         base.clear(mapping)
     for key, item in before:
         base.__setitem__(mapping, key, item)
 
 
 def _refill(container: Any, add_all: Callable[[Any, Any], None], before: Any) -> None:
-    container.clear()
-    add_all(container, before)
+    if not _same(container, before):
+        container.clear()
+        add_all(container, before)
+
+
+def _same(items: Collection[Any], before: Collection[Any]) -> bool:
+    return len(items) == len(before) and all(map(operator.is_, items, before))

@@ -11,6 +11,7 @@ import sympy
 import torch
 
 from tensorgauge.ir import Builder, DType, Shape, Value, dtype
+from tensorgauge.ir.dtypes import Kind
 from tensorgauge.ir.graph import Role
 from tensorgauge.quantity import Gap
 from tensorgauge.readers.aten.sizes import Range, Sizes
@@ -24,7 +25,7 @@ def element_type(torch_dtype: Any) -> DType:
     # PyTorch stores each of its sub-byte, packed and quantised elements in whole bytes.
     if ours.bits is not None and ours.bits >= 8:
         return ours
-    kind = "float" if torch_dtype.is_floating_point else "int"
+    kind: Kind = "float" if torch_dtype.is_floating_point else "int"
     return DType(name if ours.bits is None else f"{name}_unpacked", kind, 8 * torch_dtype.itemsize)
 
 

@@ -55,6 +55,26 @@ def _cross_entropy(call: Call) -> ops.Op:
     return ops.fuse(*parts)
 
 
+def _triplet(call: Call) -> ops.Op:
+    rows, width = split_axes(call.shape(), -1)
+    pairs = rows * (3 if call.arg(6, "swap") else 2)
+    return ops.fuse(
+        ops.Reduce("l2" if call.arg(4, "p", 2) == 2 else "lp", pairs, width),
+        *call.each("sub add", pairs * width),
+        *call.each("add sub max", rows),
+        *_reduced(call, rows),
+    )
+
+
+def _cosine_embedding(call: Call) -> ops.Op:
+    rows, width = split_axes(call.shape(), -1)
+    return ops.fuse(
+        ops.Reduce("weighted", 3 * rows, width),
+        *call.each("add add mul sqrt div sub sub max add", rows),
+        *_reduced(call, rows),
+    )
+
+
 def _ctc(call: Call) -> ops.Op:
     """The work follows the lengths of the targets, which are data."""
     shape = call.shape(1 if call.operator.endswith("backward") else 0)
@@ -72,6 +92,8 @@ RULES: dict[str, Rule] = {
         lambda call: ops.fuse(ops.Move("fill"), *call.each("neg mul", call.size(2))),
         "nll_loss_backward nll_loss2d_backward",
     ),
+    "aten.triplet_margin_loss": _triplet,
+    "aten.cosine_embedding_loss": _cosine_embedding,
     "aten.cross_entropy_loss": _cross_entropy,
     **rows_for(_ctc, "ctc_loss _ctc_loss _ctc_loss_backward"),
 }

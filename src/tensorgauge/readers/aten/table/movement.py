@@ -54,7 +54,7 @@ _COPIES = (
     "_pin_memory pin_memory alias_copy detach_copy t_copy transpose_copy permute_copy expand_copy "
     "squeeze_copy unsqueeze_copy split_copy split_with_sizes_copy unbind_copy unfold_copy "
     "view_as_real_copy view_as_complex_copy reflection_pad1d reflection_pad2d reflection_pad3d "
-    "replication_pad1d replication_pad2d replication_pad3d"
+    "replication_pad1d replication_pad2d replication_pad3d _chunk_cat"
 )
 _GATHERS = (
     "embedding index _unsafe_index _unsafe_masked_index index_select gather take take_along_dim "
@@ -154,12 +154,13 @@ RULES: dict[str, Rule] = {
     **rows_for(always(ops.Move("fill")), _FILLS),
     **rows_for(always(ops.Alloc()), _ALLOCATIONS),
     **rows_for(_write, _WRITES),
-    **rows_for(_convert, f"{CONVERSIONS} _to_copy"),
+    **rows_for(_convert, f"{CONVERSIONS} _to_copy chalf"),
     **rows_for(_convert, "_to_dim_order_copy _clone_dim_order", "dim_order_ops"),
     "dim_order_ops._empty_dim_order": always(ops.Alloc()),
     "executorch.exir.memory.alloc": always(ops.Alloc()),
     "executorch.exir.memory.view": always(ops.View()),
     **rows_for(_vmap_boundary, "_add_batch_dim _remove_batch_dim", "torch._functorch.predispatch"),
+    "export.access_subclass_inner_tensor": always(ops.View()),
     "prims.convert_element_type": _convert,
     "prims.broadcast_in_dim": always(ops.View()),
     "aten.scatter": lambda call: _combine(call, call.arg(4, "reduce"), 1),

@@ -87,6 +87,23 @@ def _last_axis_distance(position: int) -> Rule:
     )
 
 
+def _distance_backward(call: Call) -> ops.Op:
+    """For each pair and axis: the difference, scaled by gradient over distance, and summed."""
+    order = call.arg(3 if call.operator == "aten._cdist_backward" else 2, "p")
+    functions = "sub mul div add" if order == 2 else "sub abs pow mul mul div add"
+    return ops.fuse(*call.each(functions, call.size() * call.out_shape[-1]))
+
+
+def _renorm(call: Call) -> ops.Op:
+    width, rows = split_axes(call.shape(), call.arg(2, "dim"))
+    return ops.fuse(*_norm_parts(call, call.arg(1, "p"), rows, width), *call.each("mul"))
+
+
+def _trapezoid(call: Call) -> ops.Op:
+    rows, width = split_axes(call.shape(), call.named.get("dim", -1))
+    return ops.fuse(*call.each("add mul add", rows * sym.maximum(width - 1, 0)))
+
+
 def _euclidean_by_product(call: Call) -> ops.Op:
     """|a|^2 + |b|^2 - 2ab as one product, whose operands gain a column for each norm."""
     *batch, m, n = call.out_shape
@@ -160,6 +177,9 @@ RULES: dict[str, Rule] = {
     **rows_for(_reduce("l2"), "frobenius_norm norm_except_dim"),
     **rows_for(_cdist, "cdist _cdist_forward"),
     **rows_for(_last_axis_distance(1), "pdist _pdist_forward"),
+    **rows_for(_distance_backward, "_cdist_backward _pdist_backward"),
+    **rows_for(_trapezoid, "trapezoid trapz cumulative_trapezoid"),
+    "aten.renorm": _renorm,
     "aten._euclidean_dist": _euclidean_by_product,
     "aten.pairwise_distance": _last_axis_distance(2),
     "aten.dist": lambda call: _distances(

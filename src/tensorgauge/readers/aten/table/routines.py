@@ -9,17 +9,17 @@ from tensorgauge.ir import Shape, ops
 from tensorgauge.readers.aten.call import Call, Rule, rows_for, shape_of, split_axes
 
 _MATRIX_ROUTINES = {
-    "lu": "linalg_lu linalg_lu_factor linalg_lu_factor_ex _lu_with_info det linalg_det "
-    "_linalg_det slogdet linalg_slogdet _linalg_slogdet logdet",
+    "lu": "linalg_lu linalg_lu_factor linalg_lu_factor_ex _lu_with_info",
+    "det": "det linalg_det _linalg_det slogdet linalg_slogdet _linalg_slogdet logdet",
     "cholesky": "cholesky linalg_cholesky linalg_cholesky_ex",
-    "qr": "qr linalg_qr geqrf",
+    "qr": "geqrf",
     "svd": "svd linalg_svd _linalg_svd linalg_svdvals linalg_pinv pinverse linalg_matrix_rank "
     "linalg_cond nuclear_norm",
     "eigh": "linalg_eigh _linalg_eigh linalg_eigvalsh",
     "eig": "linalg_eig linalg_eigvals _linalg_eigvals",
-    "inverse": "inverse linalg_inv linalg_inv_ex cholesky_inverse",
-    "solve": "linalg_solve linalg_solve_ex _linalg_solve_ex linalg_lu_solve lu_solve "
-    "cholesky_solve linalg_lstsq",
+    "inverse": "inverse linalg_inv linalg_inv_ex",
+    "cholesky_inverse": "cholesky_inverse",
+    "least_squares": "linalg_lstsq",
     "matrix_exp": "matrix_exp linalg_matrix_exp",
     "householder_product": "linalg_householder_product orgqr ormqr",
 }
@@ -33,19 +33,29 @@ def _on_matrices(function: str) -> Rule:
     return rule
 
 
-def _triangular_solve(call: Call) -> ops.Op:
-    *batch, m, n = call.out_shape
-    if not call.arg(3, "left", True) and call.operator == "aten.linalg_solve_triangular":
-        m, n = n, m
-    return ops.Routine("triangular_solve", sym.product(batch), m, n, call.kind)
+def _qr(call: Call) -> ops.Op:
+    """Forming Q costs as much as the factorisation."""
+    factor = _on_matrices("qr")(call)
+    return factor if call.arg(1, "mode") == "r" else ops.fuse(factor, factor)
+
+
+def _solve(matrix: int, *functions: str) -> Rule:
+    """`matrix` is its index among the tensor arguments; the result holds the right-hand sides."""
+
+    def rule(call: Call) -> ops.Op:
+        side, shape = call.shape(matrix)[-1], call.out_shape
+        has_columns = len(shape) >= len(call.shape(matrix))
+        batch = sym.product(shape[: -2 if has_columns else -1])
+        columns = shape[-1 if call.named.get("left", True) else -2] if has_columns else 1
+        return ops.fuse(*(ops.Routine(it, batch, side, columns, call.kind) for it in functions))
+
+    return rule
 
 
 def _ordering(function: str, axis: int | None, default: int | None = -1) -> Rule:
     """`axis` is the position of the argument that names it."""
 
     def rule(call: Call) -> ops.Op:
-        if call.inputs[0].type.dtype.kind in ("int", "bool"):
-            return ops.Move()  # comparing integers is no floating-point work
         along = default if axis is None else call.arg(axis, "dim", default)
         rows, width = split_axes(call.shape(), along if type(along) is int else default)
         picked = call.arg(1, "k") if function == "top_k" else 1
@@ -101,7 +111,13 @@ RULES: dict[str, Rule] = {
         for function, names in _MATRIX_ROUTINES.items()
         for name in names.split()
     },
-    **rows_for(_triangular_solve, "linalg_solve_triangular triangular_solve"),
+    **rows_for(_qr, "qr linalg_qr"),
+    **rows_for(_solve(0, "solve"), "linalg_solve linalg_solve_ex _linalg_solve_ex"),
+    "aten.linalg_solve_triangular": _solve(0, "triangular_solve"),
+    "aten.triangular_solve": _solve(1, "triangular_solve"),
+    "aten.cholesky_solve": _solve(1, "triangular_solve", "triangular_solve"),
+    "aten.linalg_lu_solve": _solve(0, "unit_triangular_solve", "triangular_solve"),
+    "aten.lu_solve": _solve(1, "unit_triangular_solve", "triangular_solve"),
     **rows_for(_ordering("sort", 1), "sort argsort mode"),
     **rows_for(_ordering("sort", 1, None), "median nanmedian unique_dim"),
     **rows_for(_ordering("sort", 2, None), "quantile nanquantile"),
