@@ -147,6 +147,20 @@ def test_wherever_a_log_is_cut_only_whole_engines_are_given(save, cli):
         assert "warning" in outcome.err or cut >= listed, cut
 
 
+def test_a_summary_counts_the_engines_that_it_leaves_out(save, cli, engines):
+    path = save(RELEASE_7 * 9 + RELEASE_10)
+    assert "2 more engines" in cli("engine", path).out
+    assert len(engines(path)) == 10
+    assert [(e["index"], e["layers"][0]["name"]) for e in engines(path, "--engine", 9)] == [
+        (9, COPY)
+    ]
+
+
+def test_a_log_may_end_at_its_last_layer(save, engines):
+    log = RELEASE_10 + RELEASE_7[: RELEASE_7.index("[TensorRT] VERBOSE: Deserialize")]
+    assert [len(engine["layers"]) for engine in engines(save(log))] == [4, 4]
+
+
 def test_a_lone_engine_that_is_cut_is_marked(save, engines):
     (engine,) = engines(save(RELEASE_10[: RELEASE_10.index("Layer(Myelin")]), warning="cut off")
     assert len(engine["layers"]) == 2

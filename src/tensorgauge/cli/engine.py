@@ -8,15 +8,15 @@ from pathlib import Path
 
 from tensorgauge import files
 from tensorgauge.cli.messages import progress
-from tensorgauge.cli.model_options import _settings
-from tensorgauge.cli.output import add_output_arguments, emit, exit_code
+from tensorgauge.cli.model_options import parse_settings
+from tensorgauge.cli.output import add_output_arguments, chosen_format, emit, exit_code
 from tensorgauge.devices import find_device
 from tensorgauge.engines import EngineAnalysis, analyze_engine
 from tensorgauge.errors import UsageError
 from tensorgauge.readers import collector_paused
 from tensorgauge.readers.options import ReadOptions
-from tensorgauge.readers.tensorrt import read_engines
-from tensorgauge.report.engine import engine_document
+from tensorgauge.readers.tensorrt import EngineFile
+from tensorgauge.report.engine import MOST_ENGINES_SHOWN, engine_document
 from tensorgauge.report.engine_drawing import engines_dot
 
 
@@ -61,24 +61,34 @@ def run(args: argparse.Namespace) -> int:
     path: Path = args.file or args.log_file
     profiles = [Path(name) for name in args.profile if name]  # the old script's default is ""
     device = find_device(args.device) if args.device is not None else None
-    dims = {name: sizes[0] for name, sizes in _settings("--dim", args.dim).items()}
-    options = ReadOptions(dims, _settings("--input", args.input))
+    dims = {name: sizes[0] for name, sizes in parse_settings("--dim", args.dim).items()}
+    options = ReadOptions(dims, parse_settings("--input", args.input))
     files.read_head(path)
     with progress(f"Reading {path.name}", path.stat().st_size) as update, collector_paused():
-        graphs = dict(enumerate(read_engines(path, profiles, options, update)))
-        if args.engine is not None:
-            if args.engine not in graphs:
-                raise UsageError(f"--engine {args.engine}: {path} has 0 to {len(graphs) - 1}")
-            graphs = {args.engine: graphs[args.engine]}
-        engines = {index: analyze_engine(graph, device) for index, graph in graphs.items()}
+        file = EngineFile(path, profiles, update)
+        positions = _wanted(args, len(file))
+        graphs = zip(positions, file.graphs(positions, options), strict=True)
+        engines = {position: analyze_engine(graph, device) for position, graph in graphs}
     inputs = [path, *profiles]
     if args.log_file:
         _write_drawings(engines, inputs)
     if args.log_file and not (args.format or args.output):
         _print_times(engines)
     else:
-        emit(engine_document(path.name, engines, device, max(args.top, 0)), args, inputs)
+        total = len(file) if args.engine is None else 1
+        emit(engine_document(path.name, engines, total, device, max(args.top, 0)), args, inputs)
     return exit_code(args, [gap for engine in engines.values() for gap in engine.gaps])
+
+
+def _wanted(args: argparse.Namespace, count: int) -> range:
+    """A log can hold hundreds of engines, and a summary needs only those that it shows."""
+    if args.engine is not None:
+        if not 0 <= args.engine < count:
+            raise UsageError(f"--engine {args.engine}: the file has engines 0 to {count - 1}")
+        return range(args.engine, args.engine + 1)
+    needs_all = args.log_file or args.strict or args.input or args.dim
+    is_summary = chosen_format(args) in ("text", "markdown") and not needs_all
+    return range(min(count, MOST_ENGINES_SHOWN) if is_summary else count)
 
 
 def _write_drawings(engines: Mapping[int, EngineAnalysis], inputs: list[Path]) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from tensorgauge import files
@@ -64,7 +65,9 @@ def run(args: argparse.Namespace) -> int:
         show_warning(f"{args.file}: {more:,} more rows are bad; --format csv lists every one")
 
     def rows() -> Iterator[tuple[JudgedRow, KernelWork | None]]:
-        with progress("Writing the rows", size) as update:
+        # On a terminal the rows show their own progress, and a bar would break into them.
+        to_terminal = args.output is None and sys.stdout.isatty()
+        with nullcontext() if to_terminal else progress("Writing the rows", size) as update:
             yield from detailed_rows(open_table(args.file, update, args.op_type), limit)
 
     emit(table_document(args.file.name, summary, rows, device, max(args.top, 0)), args, [args.file])

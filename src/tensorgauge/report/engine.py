@@ -14,7 +14,7 @@ from tensorgauge.report.figures import describe, describe_bytes, gap_blocks
 from tensorgauge.report.rates import RATE_COLUMNS, rate_cells, rate_notes
 from tensorgauge.units import format_ms
 
-_MOST_ENGINES = 8
+MOST_ENGINES_SHOWN = 8
 _FINDING_TITLES = {
     "reformat": "Reformats",
     "unfused-qdq": "Unfused Q/DQ",
@@ -23,13 +23,13 @@ _FINDING_TITLES = {
 
 
 def engine_document(
-    title: str, engines: Mapping[int, EngineAnalysis], device: Device | None, top: int
+    title: str, engines: Mapping[int, EngineAnalysis], total: int, device: Device | None, top: int
 ) -> Document:
-    """`engines` are keyed by their position in the file."""
+    """`engines` are keyed by position in the file. Of `total`, a summary shows the first few."""
     return Document(
         "engine",
         title,
-        lambda: _blocks(title, engines, device, top),
+        lambda: _blocks(title, engines, total, device, top),
         lambda: engines_data(title, engines, device),
         lambda: engine_rows(engines),
         {"dot": lambda: engines_dot(engines), "svg": lambda: dot.to_svg(engines_dot(engines))},
@@ -37,9 +37,9 @@ def engine_document(
 
 
 def _blocks(
-    title: str, engines: Mapping[int, EngineAnalysis], device: Device | None, top: int
+    title: str, engines: Mapping[int, EngineAnalysis], total: int, device: Device | None, top: int
 ) -> Iterator[Block]:
-    for index, engine in list(engines.items())[:_MOST_ENGINES]:
+    for index, engine in list(engines.items())[:MOST_ENGINES_SHOWN]:
         heading = "" if engine.graph.name == title else f"Engine {index}"
         yield from _totals(engine, heading)
         yield from _layers(engine, device, top)
@@ -49,8 +49,8 @@ def _blocks(
             yield from _findings(name, [f for f in engine.findings if f.kind == kind], top)
         yield from _leftovers(engine, top)
         yield from gap_blocks([gap for gap in engine.gaps if gap.kind != "profile-mismatch"])
-    if len(engines) > _MOST_ENGINES:
-        more = len(engines) - _MOST_ENGINES
+    if total > MOST_ENGINES_SHOWN:
+        more = total - MOST_ENGINES_SHOWN
         yield Text(f"{more:,} more engines are in --format json; --engine N shows one.", "warning")
 
 

@@ -45,7 +45,7 @@ def _cut_at_line_ends(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         end = (chunk.rfind(b"\n") + 1) or (chunk.rfind(b"\r") + 1)
         if end:
-            yield b"".join((*pending, chunk[:end]))
+            yield b"".join((*pending, memoryview(chunk)[:end]))
             pending.clear()
         pending.append(chunk[end:])
     yield b"".join(pending)

@@ -14,7 +14,43 @@ from tensorgauge.readers.tensorrt import matching, sources
 from tensorgauge.readers.tensorrt.graph import build_graph
 from tensorgauge.readers.tensorrt.sources import is_engine_file
 
-__all__ = ["is_engine_file", "read_engines"]
+__all__ = ["EngineFile", "is_engine_file", "read_engines"]
+
+
+class EngineFile:
+    """The engines in `path`, timed by `profiles` or else by any profile inside it."""
+
+    def __init__(
+        self,
+        path: Path,
+        profiles: Sequence[Path] = (),
+        on_progress: textio.OnProgress | None = None,
+    ) -> None:
+        self._path = path
+        given = [(str(file), found) for file in profiles for found in sources.profiles_in(file)]
+        with files.naming(path), collector_paused():
+            self._engines = sources.engines_in(path, on_progress)
+        matching.assign(given, self._engines)
+
+    def __len__(self) -> int:
+        return len(self._engines)
+
+    def graphs(self, positions: Iterable[int], options: ReadOptions) -> list[Graph]:
+        """Each of the options' inputs and dimensions must be in one of these engines."""
+        with files.naming(self._path), collector_paused():
+            graphs = [
+                build_graph(self._engines[position], self._name(position), options.inputs)
+                for position in positions
+            ]
+        dims = {sym.identifier(name): size for name, size in options.dims.items()}
+        _require("input", options.inputs, [value.name for g in graphs for value in g.inputs])
+        _require("dimension", dims, [name for graph in graphs for name in graph.dimensions])
+        return [
+            bind(g, {name: dims[name] for name in dims if name in g.dimensions}) for g in graphs
+        ]
+
+    def _name(self, position: int) -> str:
+        return f"{self._path.name}, engine {position}" if len(self) > 1 else self._path.name
 
 
 def read_engines(
@@ -23,21 +59,9 @@ def read_engines(
     options: ReadOptions | None = None,
     on_progress: textio.OnProgress | None = None,
 ) -> list[Graph]:
-    """A graph for each engine in `path`, timed by `profiles` or else by any profile inside it."""
-    options = options or ReadOptions()
-    given = [(str(source), found) for source in profiles for found in sources.profiles_in(source)]
-    with files.naming(path), collector_paused():
-        engines = sources.engines_in(path, on_progress)
-        matching.assign(given, engines)
-        names = [f"{path.name}, engine {index}" for index in range(len(engines))]
-        graphs = [
-            build_graph(engine, name if len(engines) > 1 else path.name, options.inputs)
-            for engine, name in zip(engines, names, strict=True)
-        ]
-    dims = {sym.identifier(name): size for name, size in options.dims.items()}
-    _require("input", options.inputs, [value.name for graph in graphs for value in graph.inputs])
-    _require("dimension", dims, [name for graph in graphs for name in graph.dimensions])
-    return [bind(graph, {n: dims[n] for n in dims if n in graph.dimensions}) for graph in graphs]
+    """A graph for every engine in `path`."""
+    file = EngineFile(path, profiles, on_progress)
+    return file.graphs(range(len(file)), options or ReadOptions())
 
 
 def _require(kind: str, wanted: Iterable[str], known: list[str]) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensorgauge import textio
-from tensorgauge.readers.tensorrt import kernels, layer_lines, matching, profiles
+from tensorgauge.readers.tensorrt import kernels, layer_lines, matching, profiles, reformats
 from tensorgauge.readers.tensorrt.listing import Build, Listing
 from tensorgauge.readers.tensorrt.records import (
     Engine,
@@ -30,7 +30,7 @@ from tensorgauge.readers.tensorrt.spelling import message_of, plain_spaces
 
 _PARSER_RUNS = "Searching for input: "
 _BUILD_STARTS = (_PARSER_RUNS, "Applying generic optimizations", "Timing Runner: ", "Autotuning ")
-_MATRIX_NODE = re.compile(r" \[(?:Conv|ConvTranspose|Gemm|MatMul)\] inputs: \[")
+_MATRIX_NODE = re.compile(r"\[(?:Conv|ConvTranspose|Gemm|MatMul)\] inputs: \[")
 _TRIAL = re.compile(r"Tactic: [^ ]{1,34} [Tt]ime|got cached result")
 _TRIAL_CHARS = 4096
 _TUNING_ENDS = ("%", "reformat layer", "Layer Information:")  # "%" is in a profile's header
@@ -142,7 +142,8 @@ class _Scanner:
 
     def _end_at(self, listing: Listing) -> None:
         """The log ends with this listing, which nothing then marks as whole."""
-        count, expected = len(listing.engine.layers), sum(listing.build.layer_counts)
+        count = len(reformats.with_unlisted(listing.engine.layers, listing.build.reformats))
+        expected = sum(listing.build.layer_counts)
         if not (listing.inspected or listing.last_broken or count < max(expected, 1)):
             if not expected:
                 self.warnings.append("the log ends at a layer, so the last engine may be cut off")
