@@ -80,7 +80,7 @@ def main():
         assert not scoring.violations(ours)
         before, after = scoring.score(theirs), scoring.score(ours)
         print(
-            f"| {name} | {len(module.graph.nodes)} | {before:,} | {after:,} | {after / before:.3f} "
+            f"| {name} | {len(module.graph.nodes)} | {before:,} | {after:,} | {after / before:.4f} "
             f"| {'proved' if tagging.optimal else 'no'} | {our_time / their_time:.2f} |"
         )
 

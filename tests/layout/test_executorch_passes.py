@@ -115,6 +115,8 @@ def test_tagging_a_plain_edge_program():
     assert vulkan.get_node_storage_type(conv).name == "TEXTURE_3D"
     assert vulkan.get_node_memory_layout(conv).name == "TENSOR_CHANNELS_PACKED"
     torch.testing.assert_close(program.module()(*inputs), model(*inputs))
+    (result,) = run(manager.to_executorch().buffer, inputs)
+    torch.testing.assert_close(result, model(*inputs), rtol=1e-3, atol=1e-3)
     with pytest.raises(UsageError, match="to_edge"):
         vulkan.tag_layouts(torch.export.export(torch.nn.ReLU(), inputs))
 

@@ -195,3 +195,12 @@ def test_every_format_keeps_names_as_text(layout):
     rows = list(csv.DictReader(io.StringIO(layout(builder, "--format", "csv", text=True).out)))
     assert (rows[0]["name"], rows[0]["bytes"]) == ("'=<b>x</b>", "16")
     assert "<b>x" not in layout(builder, "--format", "html", text=True).out
+
+
+def test_reading_a_shape_needs_no_copy(layout):
+    builder = Builder("m", "test")
+    image = conv(builder, builder.value("x", F32, (1, 3, 4, 4), "input"), 8)
+    sizes = then(builder, ops.Move("fill"), [image], (4,), "Shape")
+    then(builder, ops.Elementwise("add", 4), [sizes, sizes], (4,))
+    data = layout(builder).json
+    assert (data["transitions"], data["tensors"][-1]["bytes"]) == ([], 16)

@@ -106,6 +106,8 @@ def test_dynamic_sizes_and_other_methods(saved):
         "other": torch.export.export(torch.nn.ReLU(), (torch.randn(3),)),
     }
     program = to_edge(methods, constant_methods={"length": 7}).to_executorch()
+    other = tensorgauge.analyze(saved(program.buffer), function="other")
+    assert (other.flops.value, len(other.gaps)) == (3, 0)
     report = tensorgauge.analyze(saved(program.buffer))
     assert report.macs.value == 10 * 8 * 6
     assert [(gap.kind, gap.name) for gap in report.gaps] == [("other-entry-point", "other")]

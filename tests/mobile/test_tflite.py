@@ -162,3 +162,38 @@ def test_an_offline_plan_stands_beside_ours(tmp_path):
     w.model.metadata.append(models.make("Metadata", name="OfflineMemoryAllocation", buffer=plan))
     stated = readers.load(w.save(tmp_path / "m.tflite")).stated
     assert (stated["arena_bytes"], stated["replanned_arena_bytes"]) == (96, 64)
+
+
+def test_a_resource_variable_is_state(tmp_path):
+    w = models.Writer()
+    x = w.input([4, 8])
+    handle = w.op("VAR_HANDLE", [], [], "VarHandle", "resource", sharedName="memory")
+    total = w.op("ADD", [x, w.op("READ_VARIABLE", [handle], [4, 8])], [4, 8], "Add")
+    w.op("ASSIGN_VARIABLE", [handle, total], [], count=0)
+    w.graph.outputs = [total]
+    report = tensorgauge.analyze(w.save(tmp_path / "m.tflite"))
+    assert report.to_dict()["totals"]["state_bytes"]["value"] == 4 * 8 * 4
+    assert (report.flops.value, len(report.gaps)) == (32, 0)
+
+
+def test_a_compiled_part_hides_its_weights(tmp_path):
+    w = models.Writer()
+    w.op("edgetpu-custom-op", [w.input([4, 8])], [4, 2])
+    report = tensorgauge.analyze(w.save(tmp_path / "m.tflite"))
+    assert ("delegate", "edgetpu-custom-op") in {(gap.kind, gap.name) for gap in report.gaps}
+    assert report.parameters.max is None
+
+
+def test_signatures(tmp_path, cli):
+    w = models.Writer()
+    w.op("RELU", [w.input([4])], [4])
+    w.subgraph()
+    w.op("FULLY_CONNECTED", [w.input([4, 8]), w.weight(8, 8), -1], [4, 8], "FullyConnected")
+    w.model.signatureDefs = [
+        models.make("SignatureDef", signatureKey=key, subgraphIndex=index)
+        for index, key in enumerate(("prefill", "decode"))
+    ]
+    path = w.save(tmp_path / "m.tflite")
+    assert [gap.name for gap in tensorgauge.analyze(path).gaps] == ["decode"]
+    assert tensorgauge.analyze(path, function="decode").macs.value == 256
+    assert "prefill, decode" in cli("report", path, "--function", "other").err

@@ -35,7 +35,7 @@ def read_report(path: Path, gpu: int | None) -> VulkanDevice:
                 f"states neither {_TEXTURE} nor {_BUFFER}; expected the whole output of vulkaninfo "
                 "(without --summary), its JSON, or a Vulkan Profiles file"
             )
-        names = [str(facts.get("deviceName", path.stem)) for facts in found]
+        names = [str(facts.get("deviceName") or path.stem) for facts in found]
         listed = ", ".join(f"{index}: {name}" for index, name in enumerate(names))
         if gpu is None:
             gpu = next((index for index, facts in enumerate(found) if not _is_software(facts)), 0)

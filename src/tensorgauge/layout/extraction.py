@@ -103,6 +103,8 @@ class _Extractor:
             self.problem.add(node.name, node.native, None, [], outputs)
             return
         found = found[:1] if is_view else found
+        if node.op == ops.Move("fill") and not node.native.startswith("aten."):
+            found = []  # it reads only sizes
         before, after = ([t.shape or () for t in tensors if t] for tensors in (found, outputs))
         name, constraint, refusal = find_kernel(node, before, after, self._edge)
         if refusal:

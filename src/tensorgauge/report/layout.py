@@ -144,6 +144,8 @@ def _by_choice(layout: Layout) -> Table:
 def _proof(layout: Layout) -> Text:
     assignment = layout.assignment
     cost = f"Padded and copied bytes come to {assignment.cost_bytes:,}"
+    if layout.verdict != "placeable":
+        cost = f"For what could be placed, {cost.lower()}"
     if assignment.optimal:
         return Text(f"{cost}, which is proved optimal.")
     return Text(f"{cost}: not proved optimal, and at least {assignment.lower_bound_bytes:,}.")

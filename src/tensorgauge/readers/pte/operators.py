@@ -21,6 +21,20 @@ class Row(NamedTuple):
 
 
 def describe(call: Call, overload: str) -> ops.Op:
+    op = _describe(call, overload)
+    for part in op.parts if isinstance(op, ops.Fused) else (op,):
+        if _is_impossible(part):
+            raise corrupt(f"the arguments of {call.operator} give it impossible sizes")
+    return op
+
+
+def _is_impossible(op: ops.Op) -> bool:
+    if isinstance(op, ops.Conv):
+        return not all(type(n) is int and n > 0 for n in (op.groups, *op.kernel))
+    return isinstance(op, ops.Pool) and not (type(op.window) is int and op.window >= 0)
+
+
+def _describe(call: Call, overload: str) -> ops.Op:
     row = ROWS.get(call.operator)
     if row is None:
         return table.describe(call, overload)
@@ -74,8 +88,6 @@ def _linear(bias: int | None) -> Row:
 
 def _convolve(call: Call, kernel: Sequence[Any], groups: Any, bias: bool) -> ops.Conv:
     (batch, channels, *extents), (_, filters, *result) = call.shape(), call.out_shape
-    if len(kernel) != 2 or not all(type(size) is int and size > 0 for size in (*kernel, groups)):
-        raise ValueError
     transposed = "transpose" in call.operator
     return ops.Conv(
         batch, channels, filters, groups, (*kernel,), (*extents,), (*result,), transposed, bias

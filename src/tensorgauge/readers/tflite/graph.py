@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tensorgauge import sym
+from tensorgauge.errors import UsageError
 from tensorgauge.ir import Builder, Dimension, Graph, Shape, TensorType, Value, ops, verify
-from tensorgauge.ir.dtypes import INT32
+from tensorgauge.ir.dtypes import INT32, UINT8
 from tensorgauge.ir.graph import Role
 from tensorgauge.quantity import Gap
 from tensorgauge.readers import custom
@@ -28,20 +29,30 @@ _SIZED_BY_DATA = ("WHERE", "UNIQUE")
 def read(path: Path, options: ReadOptions) -> Graph:
     with mapped(path) as file:
         model = parse(file)
-        shared = _Shared(file, model)
-        main = _Translator(shared, model.subgraphs[0], Builder(path.stem, "tflite"))
+        entry = _entry(model, options.function)
+        subgraph = pick(model.subgraphs, entry, "subgraph")
+        main = _Translator(_Shared(file, model), subgraph, Builder(path.stem, "tflite"))
         bound = main.declare_inputs(options)
-        main.builder.gaps += (
-            Gap("other-entry-point", name) for index, name in model.signatures.items() if index
-        )
+        others = [name for index, name in model.signatures.items() if index != entry]
+        if others and options.function is None:
+            main.builder.gaps += (Gap("other-entry-point", name) for name in others)
+            main.builder.notes.append("This is the first signature; --function picks another.")
         if bound:
             sizes = ", ".join(f"{name}={size}" for name, size in bound.items())
             main.builder.notes.append(f"The inputs can be resized; these figures are for {sizes}.")
         graph = main.translate()
     graph.bound = bound
     verify(graph)
-    _state_arena(graph, model, main.values, resized=main.resized)
+    _state_arena(graph, subgraph, main.values, None if main.resized or entry else model.offsets)
     return graph
+
+
+def _entry(model: Model, signature: str | None) -> int:
+    found = [index for index, name in model.signatures.items() if name == signature]
+    if signature is not None and not found:
+        listed = ", ".join(model.signatures.values()) or "none"
+        raise UsageError(f"the model has no signature {signature!r}; it has {listed}")
+    return found[0] if found else 0
 
 
 class _Shared:
@@ -117,6 +128,8 @@ class _Translator:
         except UnknownShapeError:
             op = ops.Opaque(operator.name, "unknown-shape")
         inputs = self._data_first(operator, inputs, outputs)
+        if isinstance(op, ops.Opaque) and op.gap == "delegate":
+            inputs.append(self.builder.value(f"weights inside {name}", UINT8, None, "weight"))
         # The converter joins the names of fused operators with ";".
         scope = name.partition(";")[0].rpartition("/")[0]
         self.builder.node(name, op, inputs, outputs, operator.name, scope)
@@ -238,20 +251,22 @@ def _contents(tensor: Tensor) -> Shape | None:
     return tensor.data.unpack(0, f"{count}{code}", f"tensor {tensor.name!r}")
 
 
-def _state_arena(graph: Graph, model: Model, values: dict[int, Value], *, resized: bool) -> None:
+def _state_arena(
+    graph: Graph, subgraph: Subgraph, values: dict[int, Value], offsets: Sequence[int] | None
+) -> None:
     sizes = {i: v.type.nbytes.value for i, v in values.items() if v.role in ("input", "temporary")}
     known = {index: size for index, size in sizes.items() if size is not None}
     if len(known) < len(sizes) or any(node.op.bodies for node in graph.nodes):
         graph.notes += ("Its arena is not replanned: it has subgraphs, or sizes that are open.",)
         return
     planned = None
-    if model.offsets and not resized:
-        placed = [(offset, known[i]) for i, offset in enumerate(model.offsets) if i in known]
+    if offsets:
+        placed = [(offset, known[i]) for i, offset in enumerate(offsets) if i in known]
         if len(placed) == len(known) and all(offset >= 0 for offset, _ in placed):
             planned = max((offset + aligned(size) for offset, size in placed), default=0)
         else:
             graph.notes += ("The file places only some of its tensors ahead of time.",)
-    state_arena(graph, planned, _storage(model.subgraphs[0], known))
+    state_arena(graph, planned, _storage(subgraph, known))
 
 
 def _storage(subgraph: Subgraph, sizes: dict[int, int]) -> Iterator[Storage]:
