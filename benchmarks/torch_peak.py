@@ -74,7 +74,10 @@ def main():
             error = predicted / measured - 1
             missed |= has_target and abs(error) > TARGET
             sizes = f"{measured / 2**20:,.1f} | {predicted / 2**20:,.1f}"
-            print(f"| {name} | {batch} | {run} | {shown} | {sizes} | {error:+.2%} |", flush=True)
+            print(
+                f"| {name} | {batch} | {run} | {shown} | {sizes} | {round(error, 4) + 0:.2%} |",
+                flush=True,
+            )
     return int(missed)
 
 

@@ -420,3 +420,13 @@ def test_a_quantised_weight_takes_its_stored_bytes(mode):
     report = analyze(model, torch.zeros(4, 32), **mode)
     assert (report.parameters.value, report.weight_bytes.value) == (512, 512)
     assert (report.macs.value, report.gaps) == (4 * 512, [])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_what_a_function_can_reach_but_does_not_use_is_not_counted(mode):
+    net = Net()
+    net.spare = nn.Linear(2, 2)
+    world = {"student": net, "teacher": Net(), "data": torch.zeros(10_000)}
+    report = analyze(lambda x: world["student"](x), meta(4, 8), **mode)
+    assert report.parameters.value == NET_PARAMETERS + 6
+    assert report.fit(memory="1GiB").terms["state"].value == 2 * 16 * 4 + 8

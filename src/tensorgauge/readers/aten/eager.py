@@ -85,7 +85,8 @@ def _run(builder: Builder, subject: Subject, options: ReadOptions, follow_data: 
     autocast = torch.autocast(device, _autocast_type(options.autocast), bool(options.autocast))
     loss_function = subject.swap.visit(options.loss, "loss")
     recorder, replay = Recorder(subject), Replay(subject)
-    recorder.needs_operands = options.training and not isinstance(subject.function, Interpreted)
+    is_program = isinstance(subject.function, Interpreted)
+    recorder.needs_operands = options.training and not is_program
     if follow_data:
         recorder.evaluate = replay
         subject.refuse_unknown_values()
@@ -106,9 +107,15 @@ def _run(builder: Builder, subject: Subject, options: ReadOptions, follow_data: 
         if make_optimizer is not None:
             training.update(recorder, make_optimizer(subject))
     builder.notes += _notes(options, device)
+    if any(step.function is torch.ops.aten._safe_softmax.default for step in recorder.steps):
+        builder.notes.append(
+            "Attention is not fused here (the CPU's kernel takes no dropout, for one), so its "
+            "scores take memory that a fused kernel would not."
+        )
     for line in replay.lines:
         builder.gaps.append(Gap("example-path", line))
-    return recorder.graph(builder, results, hold=options.training or options.eager)
+    graph = recorder.graph(builder, results, hold=options.training or options.eager)
+    return graph if is_program else subject.without_bystanders(graph)
 
 
 def _notes(options: ReadOptions, device: str) -> list[str]:

@@ -50,7 +50,12 @@ def _export_or_record(
     except Exception as error:
         cause = failures.summary(error)
     else:
-        return ProgramReader(Builder(model_name(model), "torch"), program).graph(inputs)
+        builder = Builder(model_name(model), "torch")
+        builder.notes.append(
+            "The peak is that of the exported model. A plain call keeps some tensors longer; "
+            "eager=True counts that."
+        )
+        return subject.without_bystanders(ProgramReader(builder, program).graph(inputs))
     note = (
         f"torch.export could not trace the model ({cause}), so these are the operators that it "
         "dispatched, recorded on fake tensors."

@@ -15,7 +15,7 @@ from torch.fx.experimental import symbolic_shapes
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tensorgauge.errors import UsageError
-from tensorgauge.ir.graph import Role
+from tensorgauge.ir.graph import Graph, Role
 from tensorgauge.readers.aten.dynamic import Axes, dynamic_axes, traced_sizes
 from tensorgauge.readers.aten.naming import without_wrappers
 from tensorgauge.readers.aten.swapping import Swap
@@ -88,6 +88,30 @@ class Subject:
     def loose(self) -> list[StandIn]:
         """The inputs, and any other tensor that no module holds."""
         return [item for item in self.listed() if not item.in_module]
+
+    def without_bystanders(self, graph: Graph) -> Graph:
+        """Drop what was merely within reach, such as a data set or a model that is never called.
+
+        A module that is used keeps all of its parameters and buffers.
+        """
+        used = {value for part in graph.walk() for node in part.nodes for value in node.inputs}
+        used.update(graph.outputs)
+        names = {value: value.name.replace("/", ".") for value in graph.stored}
+        used_names = {name for value, name in names.items() if value in used}
+        kept: set[str] = set()
+        for path, root in self.swap.roots.items():
+            options = {"prefix": path, "remove_duplicate": False}
+            tensors = (*root.named_parameters(**options), *root.named_buffers(**options))
+            registered = {without_wrappers(name).replace("/", ".") for name, _ in tensors}
+            if not path or registered & used_names:
+                kept |= registered
+        # A quantised weight's scales are named under it.
+        graph.stored = tuple(
+            value
+            for value, name in names.items()
+            if value in used or name in kept or name.rpartition(".")[0] in kept
+        )
+        return graph
 
     def _fake(self, tensor: Any, role: Role, axes: Axes) -> Any:
         if tensor.layout != torch.strided or hasattr(tensor, "__tensor_flatten__"):
