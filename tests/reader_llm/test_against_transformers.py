@@ -78,7 +78,9 @@ def test_the_defaults_are_those_of_transformers(tmp_path, family):
     model = real_model(folder, "meta")
     report = tensorgauge.analyze(folder)
     assert report.parameters.value == parameters(model)
-    assert readers.load(folder).stated["max_context"] == model.config.max_position_embeddings
+    assert report.fit(memory="1GiB").to_dict()["assumed"]["context"] == (
+        model.config.max_position_embeddings
+    )
     assert any("transformers' defaults" in note for note in report.notes)
 
 
@@ -157,3 +159,34 @@ def test_published_checkpoints(name):
     cache = transformers.DynamicCache(config=model.config)
     assert report.macs.value == counted_macs(model, CONTEXT, past_key_values=cache)
     assert report.terms["kv_cache"].value == cache_bytes(cache)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"activation_scheme": "static"}, {"modules_to_not_convert": ["down_proj"]}],
+    ids=["plain", "static", "own-list"],
+)
+def test_fp8_bytes_are_those_of_the_modules_that_transformers_makes(tmp_path, settings):
+    from transformers.integrations import finegrained_fp8
+    from transformers.quantizers import HfQuantizer
+
+    scheme = transformers.FineGrainedFP8Config(weight_block_size=(48, 32), **settings)
+    model = real_model(write_config(tmp_path, VARIANTS["llama"]), "meta")
+    kept = HfQuantizer.get_modules_to_not_convert(model, scheme.modules_to_not_convert)
+    finegrained_fp8.replace_with_fp8_linear(model, kept, scheme, pre_quantized=True)
+    write_config(tmp_path, VARIANTS["llama"] | {"quantization_config": scheme.to_dict()})
+    size = sum(parameter.nbytes for parameter in model.parameters())
+    assert tensorgauge.analyze(tmp_path).weight_bytes.value == size
+
+
+def test_mxfp4_bytes_are_those_of_the_experts_that_transformers_makes(tmp_path):
+    from transformers.integrations.mxfp4 import Mxfp4GptOssExperts
+
+    model = real_model(write_config(tmp_path, VARIANTS["gpt_oss"]), "meta")
+    scales = 0
+    for layer in model.model.layers:
+        packed = layer.mlp.experts = Mxfp4GptOssExperts(model.config)
+        scales += (packed.gate_up_proj.nbytes + packed.down_proj.nbytes) // 16  # 1 for 32 weights
+    write_config(tmp_path, VARIANTS["gpt_oss"] | {"quantization_config": {"quant_method": "mxfp4"}})
+    size = sum(parameter.nbytes for parameter in model.parameters()) + scales
+    assert tensorgauge.analyze(tmp_path).weight_bytes.value == size

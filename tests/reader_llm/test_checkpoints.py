@@ -88,7 +88,10 @@ SCHEMES = {
     "nf4": (tensors(nf4), {"quant_method": "bitsandbytes", "load_in_4bit": True}),
     "int8": (
         tensors(int8, ["self_attn.q_proj"]),
-        {"load_in_8bit": True, "llm_int8_skip_modules": ["model.layers.*.self_attn.q_proj"]},
+        {
+            "load_in_8bit": True,
+            "llm_int8_skip_modules": ["lm_head", "model.layers.*.self_attn.q_proj"],
+        },
     ),
     "w4a16": (
         tensors(w4a16, ["mlp.up_proj"]),
@@ -124,6 +127,51 @@ def test_an_undescribed_scheme_is_a_range_until_headers_say(tmp_path):
     assert report.weight_bytes.value is None and "hqq" in report.gaps[0].name
     size = write_safetensors(tmp_path / "model.safetensors", tensors(gptq))
     assert totals(tmp_path) == (PARAMETERS, size)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "model_type"),
+    [
+        ({"quant_method": "awq", "version": "GEMV"}, "llama"),
+        ({"quant_method": "awq", "zero_point": False}, "llama"),
+        ({"quant_method": "gptq", "modules_in_block_to_quantize": [["mlp.up_proj"]]}, "llama"),
+        ({"quant_method": "gptq", "checkpoint_format": "marlin"}, "llama"),
+        ({"load_in_8bit": True, "llm_int8_has_fp16_weight": True}, "llama"),
+        ({"load_in_4bit": True}, "mixtral"),
+    ],
+)
+def test_a_variant_of_a_scheme_is_not_taken_for_the_usual_one(tmp_path, scheme, model_type):
+    write_config(tmp_path, CONFIG | {"model_type": model_type, "quantization_config": scheme})
+    report = tensorgauge.analyze(tmp_path)
+    assert report.weight_bytes.value is None and report.gaps[0].kind == "unknown-dtype"
+
+
+def test_a_checkpoint_with_weights_missing_cannot_be_said_to_fit(tmp_path, cli):
+    write_config(tmp_path, CONFIG)
+    first = {name: tensor for name, tensor in tensors().items() if ".layers.1." not in name}
+    size = write_safetensors(tmp_path / "model.safetensors", first)
+    outcome = cli("fit", tmp_path, "--memory", "1TB", "--format", "json")
+    weights = outcome.json["terms"]["weights"]
+    assert (outcome.code, weights["value"], weights["min"]) == (3, None, size)
+
+
+def test_a_main_size_left_to_its_default_is_a_gap_until_a_checkpoint_confirms_it(tmp_path, cli):
+    write_config(tmp_path, {key: CONFIG[key] for key in CONFIG if key != "vocab_size"})
+    gaps = tensorgauge.analyze(tmp_path).gaps
+    assert [(gap.kind, gap.name) for gap in gaps] == [("default-size", "vocab_size=32000")]
+    assert cli("fit", tmp_path, "--memory", "1TB", "--strict").code == 3
+    tables = dict.fromkeys(("model.embed_tokens.weight", "lm_head.weight"), ("BF16", (32000, 256)))
+    write_safetensors(tmp_path / "model.safetensors", tensors() | tables)
+    assert not tensorgauge.analyze(tmp_path).gaps
+
+
+@pytest.mark.parametrize("length", [{}, {"max_position_embeddings": None}])
+def test_only_memory_limits_the_context_of_a_config_that_states_no_length(tmp_path, cli, length):
+    config = {key: CONFIG[key] for key in CONFIG if key != "max_position_embeddings"}
+    fit = ("fit", write_config(tmp_path, config | length), "--memory", "1GiB")
+    longest = cli(*fit, "--max", "context", "--format", "json").json["largest"]["context"]
+    assert [cli(*fit, "--dim", f"context={n}").code for n in (longest, longest + 1)] == [0, 1]
+    assert "made for" not in cli(*fit).out
 
 
 def test_types_that_the_user_chooses(tmp_path):
@@ -187,6 +235,8 @@ def test_an_unknown_architecture_is_named_and_its_weights_can_still_refuse(tmp_p
             {"model_type": "llava", "text_config": CONFIG, "vision_config": {"a": 1}},
             "vision_config",
         ),
+        (CONFIG | {"auto_map": {"AutoModelForCausalLM": "own.OwnForCausalLM"}}, "OwnForCausalLM"),
+        (CONFIG | {"model_type": "deepseek_v2", "moe_layer_freq": 2}, "moe_layer_freq"),
         ({"model_type": "gpt2", "add_cross_attention": True}, "add_cross_attention"),
     ],
 )

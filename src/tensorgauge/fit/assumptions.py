@@ -16,7 +16,8 @@ def assume_dimensions(graph: Graph, but: str | None = None) -> dict[str, int]:
     """One sequence, as long as the model takes. Any other model's open sizes stay formulas."""
     if graph.source not in _LANGUAGE_MODELS:
         return {}
-    usual = {"batch": 1, "context": stated_limit(graph, "context")}
+    context = stated_limit(graph, "context") or graph.stated.get("default_context")
+    usual = {"batch": 1, "context": context}
     return {n: size for n, size in usual.items() if size and n in graph.dimensions and n != but}
 
 

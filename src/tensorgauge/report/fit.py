@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from tensorgauge.devices import Device
+from tensorgauge.fit.assumptions import stated_limit
 from tensorgauge.fit.verdict import LEFT_OUT, Fit
 from tensorgauge.quantity import Quantity
 from tensorgauge.report.document import Bar, Block, Column, CsvCell, Document, Table, Text
@@ -60,7 +61,8 @@ def _blocks(fit: Fit, device: Device | None, serving: Serving | None) -> Iterato
 
 def _assumptions(fit: Fit) -> Iterator[str]:
     if fit.assumed:
-        longest = ", the longest that the model is made for" if "context" in fit.assumed else ""
+        is_longest = "context" in fit.assumed and stated_limit(fit.summary.graph, "context")
+        longest = ", the longest that the model is made for" if is_longest else ""
         flags = " ".join(f"--dim {name}=N" for name in fit.assumed)
         yield f"Assumed: {settings(fit.assumed)}{longest}. For other sizes add {flags}."
 

@@ -23,18 +23,30 @@ def model_type(config: Mapping[str, Any]) -> str:
     """The stated one, or else the one that the model's class name starts with."""
     if config.get("model_type"):
         return str(config["model_type"])
-    name = _class_name(config)
-    stem = re.split("For|LMHead|Model", name)[0].lower()
-    return next((key for key in FAMILIES if key.replace("_", "") == stem), name)
+    return _family_of(_class_name(config)) or _class_name(config)
 
 
-def read_decoder(stated: Mapping[str, Any], notes: list[str]) -> Decoder:
+def _family_of(class_name: str) -> str | None:
+    stem = re.split("For|LMHead|Model", class_name)[0].lower()
+    return next((key for key in FAMILIES if key.replace("_", "") == stem), None)
+
+
+def read_decoder(stated: Mapping[str, Any]) -> tuple[Decoder, dict[str, int]]:
+    """The decoder, and the sizes in it that are transformers' defaults."""
     name = model_type(stated)
     family = FAMILIES.get(name)
     if family is None:
         raise UnknownArchitectureError(name or "a config with no model_type")
     renamed = {usual: stated[own] for own, usual in family.renamed.items() if own in stated}
-    config = Config({**stated, **renamed}, family.defaults)
+    given = {**stated, **renamed}
+    if given.get("max_position_embeddings") is None:
+        given.pop("max_position_embeddings", None)
+    config = Config(given, family.defaults)
+    own_code = str(config.table("auto_map").get("AutoModelForCausalLM", "")).rpartition(".")[2]
+    if own_code and not _family_of(own_code):
+        raise UnknownArchitectureError(own_code)
+    if config.get("moe_layer_freq") not in (None, 1):  # DeepSeek's code and transformers disagree
+        raise UnknownArchitectureError(f"{name} with moe_layer_freq")
     for switch in _UNDESCRIBED_SWITCHES:
         if config.get(switch):
             raise UnknownArchitectureError(f"{name} with {switch}")
@@ -45,10 +57,7 @@ def read_decoder(stated: Mapping[str, Any], notes: list[str]) -> Decoder:
         )
     if decoder.experts and decoder.experts.chosen > decoder.experts.count:
         raise InputError(f"num_experts_per_tok is more than the {decoder.experts.count} experts")
-    if config.defaulted:
-        listed = ", ".join(f"{key}={size}" for key, size in config.defaulted.items())
-        notes.append(f"The config leaves these out, so they are transformers' defaults: {listed}.")
-    return decoder
+    return decoder, config.defaulted
 
 
 def _decoder(name: str, family: Family, config: Config) -> Decoder:

@@ -27,6 +27,8 @@ from tensorgauge.units import format_bytes
 
 _SHARED_WITH_TEXT = ("dtype", "torch_dtype", "quantization_config", "quantization")
 _OTHER_PARTS = ("vision_config", "audio_config")
+_MAIN_SIZES = {"vocab_size", "hidden_size", "intermediate_size"}
+_MAIN_SIZES |= {"num_hidden_layers", "num_attention_heads"}
 
 
 def describe(path: Path, options: ReadOptions) -> LanguageModel:
@@ -42,13 +44,14 @@ def describe(path: Path, options: ReadOptions) -> LanguageModel:
             config = gguf_config(sources.gguf_metadata, sources.tensors or [])
         elif sources.config is None:
             raise UnknownArchitectureError("a checkpoint with no config.json")
-        model.decoder = read_decoder(config, model.notes)
+        model.decoder, defaulted = read_decoder(config)
     except UnknownArchitectureError as error:
         model.gaps.append(Gap("unknown-architecture", str(error)))
         model.other_weights = sources.tensors or []
         model.unsized = ["weights"] if sources.tensors is None else []
     else:
         _choose_storage(model, model.decoder, sources, config, is_chosen=chosen is not None)
+        _name_defaults(model, defaulted, sources)
         and_cache = "" if options.kv_dtype else " and the KV cache"
         model.notes.append(f"Activations{and_cache} are {element.name}, {origin}.")
     if chosen is not None:
@@ -59,6 +62,20 @@ def describe(path: Path, options: ReadOptions) -> LanguageModel:
             "one parameter, even if it packs several."
         )
     return model
+
+
+def _name_defaults(model: LanguageModel, defaulted: dict[str, int], sources: Sources) -> None:
+    sizes = {key: f"{key}={size}" for key, size in defaulted.items()}
+    if sizes:
+        listed = ", ".join(sizes.values())
+        model.notes.append(
+            f"The config leaves these out, so they are transformers' defaults: {listed}."
+        )
+    if "text_config" in (sources.config or {}):
+        return  # transformers writes a nested config as its differences from the defaults
+    model.states_length = "max_position_embeddings" not in defaulted
+    if sources.tensors is None:  # or else the checkpoint confirms them
+        model.gaps += (Gap("default-size", sizes[key]) for key in sizes if key in _MAIN_SIZES)
 
 
 def _may_be_packed(tensor: Tensor) -> bool:
@@ -169,9 +186,10 @@ def _match_checkpoint(
         first, *others = checkpoint.mismatched
         more = f" and {len(others):,} more" if others else ""
         model.gaps.append(Gap("checkpoint-mismatch", first + more))
+        model.unsized = ["missing weights"] if checkpoint.is_incomplete() else []
         model.notes.append(
             "The checkpoint lacks weights that the architecture needs, or has them in other "
-            "sizes. The weights here are what it holds."
+            f"sizes. The weights here are {'at least ' if model.unsized else ''}what it holds."
         )
 
 

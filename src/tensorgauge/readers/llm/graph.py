@@ -43,7 +43,8 @@ def build_graph(model: LanguageModel, dims: Mapping[str, int], share: Share = WH
         output = _Stage(layers, decoder, step, share).build()
         builder.notes.append(_what_is_counted(decoder, bound.get("chunk")))
         graph = builder.finish([output])
-        graph.stated["max_context"] = decoder.positions
+        is_limit = model.states_length or most is not None
+        graph.stated["max_context" if is_limit else "default_context"] = decoder.positions
     graph.bound = bound
     return graph
 

@@ -19,6 +19,7 @@ class LanguageModel:
     storage: Storage
     activation_type: DType
     cache_type: DType
+    states_length: bool = True  # if not, the decoder's `positions` is a default and no limit
     other_weights: list[Tensor] = field(default_factory=list)  # stored, but used by no node
     unsized: list[str] = field(default_factory=list)  # parts whose weights are not known
     gaps: list[Gap] = field(default_factory=list)

@@ -20,6 +20,13 @@ Encode = Callable[[int, int], Encoding]  # from the rows (outputs) and columns o
 
 _FLOAT8 = dtype("float8_e4m3fn")
 _FLOAT4 = dtype("float4_e2m1fn")
+# Any other value of these keys stores the matrices in a way that is not described here.
+_USUAL: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("dynamic", "modules_in_block_to_quantize", "modules_to_convert"), ({}, [])),
+    "checkpoint_format": ("gptq", "gptq_v2", "gemm"),
+    "zero_point": (True,),
+    "llm_int8_has_fp16_weight": (False,),
+}
 
 
 class _UndescribedError(Exception):
@@ -32,12 +39,15 @@ class Scheme:
     encode: Encode
     uses: tuple[Use, ...] = ("linear", "expert")
     skipped: Sequence[str] = ()  # the graph's names; "*" stands for any layer number
+    undescribed: tuple[Use, ...] = ()  # these get a type of unknown width
 
     def encoding(self, name: str, shape: tuple[int, ...], use: Use) -> Encoding | None:
         """None for a weight that stays as it is."""
         spellings = (f".{name}", "." + re.sub(r"^layers\.\d+", "layers.*", name))
         if use not in self.uses or any(f".{s}." in n for s in self.skipped for n in spellings):
             return None
+        if use in self.undescribed:
+            return Encoding(dtype(f"{self.name} quantisation"))
         # Each expert's gate and up projections are matrices of their own.
         halves = 2 if use == "expert" and "gate_up" in name else 1
         one = self.encode(shape[-2] // halves, shape[-1])
@@ -50,14 +60,26 @@ def read_scheme(stated: Mapping[str, Any], style: Style, float_bytes: int) -> Sc
     bits_and_bytes = config.get("load_in_4bit") or config.get("load_in_8bit")
     method = str(config.get("quant_method") or ("bitsandbytes" if bits_and_bytes else "mlx"))
     try:
-        if method not in _METHODS or config.get("dynamic"):
+        is_usual = all(config.get(key) in (None, *usual) for key, usual in _USUAL.items())
+        if method not in _METHODS or not is_usual:
             raise _UndescribedError
         uses = _USES.get(method, ("linear", "expert"))
-        uses += ("head",) if config.get("lm_head") or method == "compressed-tensors" else ()
-        return Scheme(method, _METHODS[method](config, float_bytes), uses, _skipped(config, style))
+        uses += ("head",) if _quantizes_head(method, config) else ()
+        # bitsandbytes takes only Linear modules, which experts ceased to be in transformers 5.
+        undescribed: tuple[Use, ...] = ("expert",) if method == "bitsandbytes" else ()
+        encode = _METHODS[method](config, float_bytes)
+        return Scheme(method, encode, uses, _skipped(config, style), undescribed)
     except _UndescribedError:
         unknown = Encoding(dtype(f"{method} quantisation"))
         return Scheme(method, lambda rows, columns: unknown)
+
+
+def _quantizes_head(method: str, config: Config) -> bool:
+    """For these two, a list of modules to skip replaces transformers' own, which is the head."""
+    own_list = {"bitsandbytes": "llm_int8_skip_modules", "fp8": "modules_to_not_convert"}
+    if method in own_list:
+        return config.get(own_list[method]) is not None
+    return bool(config.get("lm_head")) or method == "compressed-tensors"
 
 
 def _skipped(config: Config, style: Style) -> list[str]:
@@ -90,7 +112,8 @@ def _integers(bits: int) -> DType:
 
 def _grouped(config: Config, index_bytes: int) -> Encode:
     """GPTQ and AWQ: a 16-bit scale and a packed zero point for each group of each row."""
-    config = Config(config.stated, {"bits": 4, "group_size": 128})
+    older = {"bits": config.get("w_bit") or 4, "group_size": config.get("q_group_size") or 128}
+    config = Config(config.stated, older)
     bits, group_size = config.size("bits"), _group_size(config)
     element = _integers(bits)
 
@@ -99,6 +122,19 @@ def _grouped(config: Config, index_bytes: int) -> Encode:
         return Encoding(element, 2 * groups + groups * bits // 8 + index_bytes * columns)
 
     return encode
+
+
+def _awq(config: Config, float_bytes: int) -> Encode:
+    if str(config.get("version") or config.get("format") or "gemm").lower() != "gemm":
+        raise _UndescribedError  # the other kernels pad their scales
+    return _grouped(config, index_bytes=0)
+
+
+def _fp8(config: Config, float_bytes: int) -> Encode:
+    """A static scheme also stores one scale for each matrix's input."""
+    blocks = _blocks(_FLOAT8, config.entries("weight_block_size") or (0, 0), 4)
+    static = 4 if config.get("activation_scheme") == "static" else 0
+    return lambda rows, columns: Encoding(_FLOAT8, blocks(rows, columns).scale_bytes + static)
 
 
 def _bitsandbytes(config: Config, float_bytes: int) -> Encode:
@@ -155,8 +191,8 @@ def _mlx(config: Config, float_bytes: int) -> Encode:
 
 _METHODS: dict[str, Callable[[Config, int], Encode]] = {
     "gptq": lambda config, _: _grouped(config, index_bytes=4),
-    "awq": lambda config, _: _grouped(config, index_bytes=0),
-    "fp8": lambda config, _: _blocks(_FLOAT8, config.entries("weight_block_size") or (0, 0), 4),
+    "awq": _awq,
+    "fp8": _fp8,
     "mxfp4": lambda config, _: _blocks(_FLOAT4, (1, 32), 1),
     "bitsandbytes": _bitsandbytes,
     "compressed-tensors": _compressed_tensors,

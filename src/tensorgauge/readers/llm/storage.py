@@ -51,7 +51,7 @@ class Checkpoint:
 
     def __init__(self, tensors: Sequence[Tensor], decoder: Decoder, *, ties: bool) -> None:
         self.not_loaded: list[Tensor] = []
-        self.mismatched: dict[str, None] = {}  # asked for, but absent or of another size
+        self.mismatched: dict[str, int] = {}  # the elements of each that is absent or differs
         self._groups: dict[str, list[tuple[Tensor, bool]]] = {}
         self._matched: dict[str, Encoding] = {}
         for tensor in tensors:
@@ -71,10 +71,15 @@ class Checkpoint:
         if name not in self._matched:
             found = _encoding(self._groups.get(name, ()), math.prod(shape))
             if found is None:
-                self.mismatched[name] = None
+                self.mismatched[name] = math.prod(shape)
                 return None
             self._matched[name] = found
         return self._matched[name]
+
+    def is_incomplete(self) -> bool:
+        """More is absent than its tensors of unknown names could be, at four bits a weight."""
+        absent = sum(size for name, size in self.mismatched.items() if name not in self._groups)
+        return absent > 2 * sum(tensor.nbytes for tensor, _ in self._groups.get("", ()))
 
     def unmatched(self) -> list[Tensor]:
         groups = (group for name, group in self._groups.items() if name not in self._matched)
