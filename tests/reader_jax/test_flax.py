@@ -204,3 +204,18 @@ def test_scanned_and_partitioned_linen_layers():
     )
     report = analyze(stack(), S(4, 8), None)
     assert (report.macs.value, report.parameters.value) == (6 * 256, 6 * 72)
+
+
+def test_a_models_own_training_argument_is_not_swallowed():
+    class Twice(nn.Module):
+        @nn.compact
+        def __call__(self, x, training=True):
+            dense = nn.Dense(4)
+            return dense(dense(x)) if training else dense(x)
+
+    model, x, once = Twice(), jnp.ones((2, 4)), 2 * 4 * 4
+    variables = model.init(jax.random.key(0), x)
+    for call in ((model, x), (model, variables, x), (model.apply, variables, x)):
+        assert tensorgauge.analyze(*call, training=False).macs.value == once
+        assert tensorgauge.analyze(*call, True).macs.value == 2 * once
+        assert tensorgauge.analyze(*call, kwargs={"training": True}).macs.value == 2 * once

@@ -268,3 +268,18 @@ def test_kernels_that_run_on_each_core():
     mapped = pl.run_state(lambda x: pl.core_map(mesh)(lambda: double(x, x)))
     for function in (mapped, pl.kernel(double, out_type=X, mesh=mesh)):
         assert analyze(function, X).flops.value == 2 * 32
+
+
+@pytest.mark.parametrize(
+    ("function", "settings", "flops"),
+    [
+        (lambda x, scale: x * scale if scale != 1 else x, {"scale": 1 / np.sqrt(64)}, 12),
+        (lambda x, scale: x * float(scale), {"scale": jnp.float32(0.5)}, 12),
+        (lambda x, axis: x.sum(axis), {"axis": np.int64(1)}, 9),
+        (lambda x, rows: jnp.negative(x[rows]), {"rows": np.array([True, False, True])}, 8),
+    ],
+)
+def test_keywords_keep_their_values_as_they_do_in_pallas(function, settings, flops):
+    x = jax.ShapeDtypeStruct((3, 4), jnp.float32)
+    pl.estimate_cost(function, x, **settings)
+    assert pallas.estimate_cost(function, x, **settings).flops == flops

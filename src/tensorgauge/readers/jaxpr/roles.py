@@ -31,7 +31,9 @@ class Slot(NamedTuple):
 
 
 def is_array(leaf: Any) -> bool:
-    return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
+    """A numpy scalar, as `1 / np.sqrt(d)` is, stays fixed like a Python number."""
+    is_fixed = isinstance(leaf, type | np.generic)
+    return not is_fixed and hasattr(leaf, "shape") and hasattr(leaf, "dtype")
 
 
 def storage_of(array: Any) -> Hashable:

@@ -70,6 +70,37 @@ def trace(
         raise cannot_trace(name, error) from error
 
 
+def trace_for_estimate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
+    """As in Pallas, an array passed by keyword keeps its value, which may decide a shape."""
+    fixed = {k: v for k, v in kwargs.items() if isinstance(v, np.ndarray | jax.Array)}
+    if not fixed:
+        return trace(function, args, kwargs, labelled=False)
+
+    @functools.wraps(function, updated=())
+    def bound(*args: Any, **others: Any) -> Any:
+        return function(*args, **others, **fixed)
+
+    return trace(bound, args, {k: v for k, v in kwargs.items() if k not in fixed}, labelled=False)
+
+
+def leaves_open(model: Any, args: Sequence[Any], name: str) -> bool:
+    """Whether the model has a parameter of this name that `args` and a partial do not give."""
+    if _is_linen(getattr(model, "__self__", None)) and model.__name__ == "apply":
+        model, args = model.__self__, args[1:]
+    elif _is_linen(model) and _starts_with_variables(args):
+        args = args[1:]
+    try:
+        signature = inspect.signature(model)
+        given = {*signature.bind_partial(*args).arguments, *getattr(model, "keywords", ())}
+    except (TypeError, ValueError):
+        return False
+    return name in signature.parameters and name not in given
+
+
+def _starts_with_variables(args: Sequence[Any]) -> bool:
+    return bool(args) and isinstance(args[0], Mapping) and "params" in args[0]
+
+
 def is_jaxpr(model: Any) -> bool:
     return hasattr(open_jaxpr(model), "eqns")
 
@@ -132,7 +163,7 @@ def _linen_call(
     variables = None
     if module.scope is not None:
         module, variables = module.unbind()
-    elif args and isinstance(args[0], Mapping) and "params" in args[0]:
+    elif _starts_with_variables(args):
         variables, args = args[0], args[1:]
     inputs = [
         *map(_Argument, _positional_names(module, len(args)), args),
