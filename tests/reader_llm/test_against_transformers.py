@@ -18,6 +18,7 @@ transformers = pytest.importorskip("transformers")
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 BATCH, CONTEXT = 2, 11
+KV_HEADS = "num_key_value_heads"
 
 
 def real_model(folder, device="cpu", auto=transformers.AutoModelForCausalLM, **options):
@@ -190,3 +191,11 @@ def test_mxfp4_bytes_are_those_of_the_experts_that_transformers_makes(tmp_path):
     write_config(tmp_path, VARIANTS["gpt_oss"] | {"quantization_config": {"quant_method": "mxfp4"}})
     size = sum(parameter.nbytes for parameter in model.parameters()) + scales
     assert tensorgauge.analyze(tmp_path).weight_bytes.value == size
+
+
+@pytest.mark.parametrize(("variant", "stray"), [("deepseek_v3", {}), ("gpt2", {KV_HEADS: 2})])
+def test_kv_heads_do_not_matter_where_the_model_ignores_them(tmp_path, variant, stray):
+    config = {key: value for key, value in VARIANTS[variant].items() if key != KV_HEADS}
+    folder = write_config(tmp_path, config | stray)
+    report = tensorgauge.analyze(folder)
+    assert (report.parameters.value, report.gaps) == (parameters(real_model(folder, "meta")), [])

@@ -16,7 +16,12 @@ _ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh"),
     "swish": "silu",
 }
-_UNDESCRIBED_SWITCHES = ("add_cross_attention", "use_bidirectional_attention", "per_layer_config")
+_UNDESCRIBED_SWITCHES: tuple[str, ...] = (
+    "add_cross_attention",
+    "use_bidirectional_attention",
+    "per_layer_config",
+)
+_UNDESCRIBED_SWITCHES += ("attention_chunk_size",)
 
 
 def model_type(config: Mapping[str, Any]) -> str:
@@ -52,8 +57,10 @@ def read_decoder(stated: Mapping[str, Any]) -> tuple[Decoder, dict[str, int]]:
             raise UnknownArchitectureError(f"{name} with {switch}")
     decoder = _decoder(name, family, config)
     if decoder.heads % decoder.kv_heads:
+        is_default = "num_key_value_heads" in config.defaulted
         raise InputError(
             f"{decoder.heads} attention heads cannot share {decoder.kv_heads} key-value heads"
+            + (", the default for a config with no num_key_value_heads" if is_default else "")
         )
     if decoder.experts and decoder.experts.chosen > decoder.experts.count:
         raise InputError(f"num_experts_per_tok is more than the {decoder.experts.count} experts")
@@ -69,6 +76,8 @@ def _decoder(name: str, family: Family, config: Config) -> Decoder:
     if head_dim == 0:
         raise InputError(f"a hidden_size of {hidden} cannot be split over {heads} heads")
     is_plain = family.style.feed_forward == "plain"
+    latent = _latent(config) if "kv_lora_rank" in family.defaults else None
+    is_grouped = latent is None and not is_plain  # the others have no use for a count of KV heads
     activation = str(config.get("hidden_act") or family.defaults["hidden_act"])
 
     def has(bias: bool | str) -> bool:
@@ -81,7 +90,7 @@ def _decoder(name: str, family: Family, config: Config) -> Decoder:
         hidden=hidden,
         windows=_windows(name, family, config, layers),
         heads=heads,
-        kv_heads=config.optional_size("num_key_value_heads") or heads,
+        kv_heads=(is_grouped and config.optional_size("num_key_value_heads")) or heads,
         head_dim=head_dim,
         width=4 * hidden
         if is_plain and not config.get("intermediate_size")
@@ -96,7 +105,7 @@ def _decoder(name: str, family: Family, config: Config) -> Decoder:
         feed_forward_bias=has(family.feed_forward_bias),
         score_cap=bool(config.get("attn_logit_softcapping")),
         logit_cap=bool(config.get("final_logit_softcapping")),
-        latent=_latent(config) if "kv_lora_rank" in family.defaults else None,
+        latent=latent,
         experts=family.experts(config, layers),
     )
 

@@ -28,7 +28,7 @@ from tensorgauge.units import format_bytes
 _SHARED_WITH_TEXT = ("dtype", "torch_dtype", "quantization_config", "quantization")
 _OTHER_PARTS = ("vision_config", "audio_config")
 _MAIN_SIZES = {"vocab_size", "hidden_size", "intermediate_size"}
-_MAIN_SIZES |= {"num_hidden_layers", "num_attention_heads"}
+_MAIN_SIZES |= {"num_hidden_layers", "num_attention_heads", "num_key_value_heads"}
 
 
 def describe(path: Path, options: ReadOptions) -> LanguageModel:
