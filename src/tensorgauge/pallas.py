@@ -51,7 +51,7 @@ def estimate_cost(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> pl.C
     `bytes_accessed` is the inputs, closed-over arrays and outputs, plus what cost rules state.
     A figure that is not exact raises a `GapWarning` that names the primitive.
     """
-    graph = translate(tracing.trace_for_estimate(fun, args, kwargs), estimating=True)
+    graph = translate(tracing.trace(fun, args, kwargs, labelled=False), estimating=True)
     return _as_pallas(graph, with_boundary=True)
 
 

@@ -283,3 +283,5 @@ def test_keywords_keep_their_values_as_they_do_in_pallas(function, settings, flo
     x = jax.ShapeDtypeStruct((3, 4), jnp.float32)
     pl.estimate_cost(function, x, **settings)
     assert pallas.estimate_cost(function, x, **settings).flops == flops
+    bound = functools.partial(function, **settings)
+    assert pallas.estimate_cost(bound, x).flops == analyze(bound, x).flops.value == flops

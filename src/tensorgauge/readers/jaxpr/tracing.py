@@ -35,6 +35,11 @@ class _Argument(NamedTuple):
     role: Role | None = "input"  # of arrays that no name decides; None if the model holds them
     keyword: bool = False
 
+    @property
+    def is_bound(self) -> bool:
+        """Pallas' estimator closes over these instead of tracing them."""
+        return self.keyword or self.role is None
+
     def leaves(self, labelled: bool) -> Iterable[tuple[Any, Slot]]:
         if labelled:
             return labelled_leaves(self.name, self.tree, self.role)
@@ -68,19 +73,6 @@ def trace(
         raise
     except Exception as error:
         raise cannot_trace(name, error) from error
-
-
-def trace_for_estimate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
-    """As in Pallas, an array passed by keyword keeps its value, which may decide a shape."""
-    fixed = {k: v for k, v in kwargs.items() if isinstance(v, np.ndarray | jax.Array)}
-    if not fixed:
-        return trace(function, args, kwargs, labelled=False)
-
-    @functools.wraps(function, updated=())
-    def bound(*args: Any, **others: Any) -> Any:
-        return function(*args, **others, **fixed)
-
-    return trace(bound, args, {k: v for k, v in kwargs.items() if k not in fixed}, labelled=False)
 
 
 def leaves_open(model: Any, args: Sequence[Any], name: str) -> bool:
@@ -218,7 +210,9 @@ class _FlatCall:
         tied: dict[Hashable, int] = {}
         for argument in arguments:
             for leaf, slot in argument.leaves(labelled):
-                if is_array(leaf):
+                # A mask or a list of split points may decide a shape, so it keeps its value.
+                is_setting = slot.role == "constant" or (not labelled and argument.is_bound)
+                if is_array(leaf) and not (is_setting and isinstance(leaf, np.ndarray | jax.Array)):
                     key = (slot.storage, leaf.shape) if slot.storage else len(self._leaves)
                     position = tied.setdefault(key, len(self.arrays))
                     self._positions[len(self._leaves)] = position
