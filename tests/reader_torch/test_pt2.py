@@ -149,6 +149,15 @@ def test_an_unknown_element_type_is_a_gap(path, tmp_path):
     assert ("unknown-dtype", "scalar type 99") in [(gap.kind, gap.name) for gap in gaps]
 
 
+def test_sizes_that_no_operator_could_have_are_refused(path, tmp_path):
+    def edit(data):
+        weight = data["graph_module"]["graph"]["tensor_values"]["p_features_0_weight"]
+        weight["sizes"][1] = {"as_int": 7}  # more channels in a group than the input has
+
+    with pytest.raises(InputError, match="conv2d do not fit"):
+        analyze(edited(path, tmp_path / "groups.pt2", edit))
+
+
 def test_a_zip_bomb_is_refused_and_an_archive_zipped_again_is_not(path, tmp_path):
     again = rewritten(path, tmp_path / "a.pt2", lambda text: text, zipfile.ZIP_DEFLATED)
     assert analyze(again).parameters.value == 200

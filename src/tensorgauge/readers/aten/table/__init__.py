@@ -6,7 +6,8 @@ eager mode dispatches to, backward ones included. `add_` and `add.out` use the r
 
 from __future__ import annotations
 
-from functools import lru_cache
+from dataclasses import fields
+from functools import cache, lru_cache
 
 from tensorgauge.errors import InputError, TensorGaugeError
 from tensorgauge.ir import ops
@@ -25,6 +26,7 @@ from tensorgauge.readers.aten.table import (
     reductions,
     routines,
 )
+from tensorgauge.sym import Expr
 
 RULES: dict[str, Rule] = {
     **attention.RULES,
@@ -54,13 +56,34 @@ def describe(call: Call, overload: str = "default") -> ops.Op:
     if rule is None:
         return ops.Opaque(call.operator)
     try:
-        return rule(call)
+        return _checked(rule(call))
     except UnknownShapeError:
         return ops.Opaque(call.operator, "unknown-shape")
     except TensorGaugeError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise InputError(f"the arguments of {call.operator} do not fit its schema") from error
+
+
+def _checked(op: ops.Op) -> ops.Op:
+    """A damaged file can put anything where a rule expects a size."""
+    if isinstance(op, ops.Fused):
+        for part in op.parts:
+            _checked(part)
+        return op
+    kind: type = type(op)
+    for name in _size_fields(kind):
+        held = getattr(op, name)
+        for size in held if type(held) is tuple else (held,):
+            least = 1 if name == "groups" else 0
+            if not isinstance(size, Expr) and not (isinstance(size, int) and size >= least):
+                raise ValueError(f"{name} is {size!r}")
+    return op
+
+
+@cache
+def _size_fields(kind: type) -> list[str]:
+    return [field.name for field in fields(kind) if field.type in ("Dim", "Shape")]
 
 
 @lru_cache(maxsize=4096)

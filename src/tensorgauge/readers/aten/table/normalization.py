@@ -51,7 +51,8 @@ def _by_channel(shape: Shape) -> tuple[Dim, Dim]:
 
 
 def _by_group(shape: Shape, groups: Dim) -> tuple[Dim, Dim]:
-    return shape[0] * groups, shape[1] // groups * sym.product(shape[2:])
+    width = shape[1] // groups * sym.product(shape[2:])
+    return shape[0] * groups, width
 
 
 def _layer_norm(function: str) -> Rule:
