@@ -167,3 +167,22 @@ def test_fuzzed_bytes_never_crash():
         with contextlib.suppress(TensorGaugeError):
             read += bool(summarize(translate(parse(bytes(mutated)), "m", ReadOptions())[0]).totals)
     assert read > 100
+
+
+def test_calls_nested_too_deep_are_refused_in_any_order(cli, tmp_path):
+    header = '<domain: "custom", opset_import: ["": 21, "custom": 1]>'
+    bodies = ["Relu(a)", *(f"custom.F{i}(a)" for i in range(300))]
+    functions = (f"{header} F{i} (a) => (b) {{ b = {body} }}" for i, body in enumerate(bodies))
+    calls = " ".join(f"y{i} = custom.F{i}(x)" for i in range(301))
+    model = build(f"{HEAD} {{ {calls} y = Relu(x) }}", functions=" ".join(functions))
+    refused(cli, save(model, tmp_path), f"nested more than {limits.MAX_NESTING} deep")
+
+
+def test_an_undefined_input_deep_in_a_branch_is_refused(cli, tmp_path):
+    def branch(name, nodes):
+        return f"""{name} = If(c) <then_branch = a() => (float[] p{name}) {{ {nodes} }},
+            else_branch = b() => (float[] q{name}) {{ q{name} = Relu(x) }}>"""
+
+    nodes = branch("y", branch("py", "ppy = Relu(ghost)"))
+    model = build(f"(float[4] x, bool c) => (float[] y) {{ {nodes} }}")
+    refused(cli, save(model, tmp_path), "'ghost', which is undefined")

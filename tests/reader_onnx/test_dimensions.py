@@ -154,3 +154,51 @@ def test_nodes_out_of_order_are_sorted(tmp_path):
     report = analyze(save(model, tmp_path), dims={"batch": 1})
     assert [node["op"] for node in report.to_dict()["nodes"]] == ["MatMul", "Relu", "MatMul"]
     assert report.peak_activation_bytes.value == 4 * (784 + 256)
+
+
+@pytest.mark.parametrize(("start", "end"), [(1, 2**63 - 1), (0, -1), (1, -1), (-300, -1), (1, 400)])
+def test_a_long_chain_of_slices_keeps_a_short_formula(start, end):
+    slices = " ".join(f"x{i + 1} = Slice(x{i}, s, e)" for i in range(100))
+    text = f"""(float[n] x0) => (float[] x100) <int64[1] s = {{{start}}}, int64[1] e = {{{end}}}>
+        {{ {slices} }}"""
+    (formula,) = output_shape(build(text))
+    for n in (1, 150, 250, 1000):
+        kept = range(n)
+        for _ in range(100):
+            kept = kept[start:end]
+        assert eval(formula, {"n": n}) == len(kept)
+
+
+def test_a_float_is_not_the_integer_that_it_is_cast_to():
+    text = """(float[1] f) => (float[] y) { n = Cast<to=7>(f)\n [a] a = ConstantOfShape(n)
+        twice = Add(f, f)\n m = Cast<to=7>(twice)\n [b] y = ConstantOfShape(m) }"""
+    model = build(text)
+    observed = run_all(model, {"f": np.array([2.5], "f")})
+    assert check_shapes(model, observed, {})[1] == {"a_len": 2, "b_len": 5}
+
+
+def test_what_a_branch_needs_is_no_fact_outside_it():
+    text = """(bool c, float[n] x) => (float[] y)
+        <int64[2] crop = {0, -5}, int64 five = {5}, int64 zero = {0}, int64 one = {1}> {
+        z = If(c) <then_branch = a() => (int64[] p) { cut = Pad(x, crop)\n p = Shape(cut) },
+            else_branch = b() => (int64[] q) { q = Shape(x) }>
+        n = Size(x)\n y = Range(five, n, one) }"""
+    (formula,) = output_shape(build(text))
+    assert [eval(formula, {"n": n}) for n in (2, 9)] == [0, 4]
+
+
+@pytest.mark.parametrize("node", ["y = Reshape(x, fixed)", "y = Concat<axis=1>(x, w)"])
+def test_a_size_that_the_model_fixes_is_the_largest_that_fits(node):
+    text = f"(float[batch, 8] x) => (float[] y) <int64[3] fixed = {{2, 2, 4}}> {{ {node} }}"
+    fit = analyze(build(text, w=(2, 8))).fit(memory="1GiB", max="batch")
+    assert fit.to_dict()["largest"] == {"batch": 2}
+
+
+def test_a_pool_may_overhang_a_small_input():
+    text = "(float[1, 1, 5] x) => (float[] y) { y = MaxPool<kernel_shape=[7], strides=[7]>(x) }"
+    assert check_shapes(build(text), run_all(build(text), {"x": np.zeros((1, 1, 5), "f")}), {})[0]
+
+
+def test_padding_gives_an_empty_input_some_outputs():
+    model = build("(float[1, 1, 0] x) => (float[] y) { y = Conv<pads=[1, 1]>(x, w) }", w=(1, 1, 1))
+    assert output_shape(model) == [1, 1, 2]

@@ -67,6 +67,9 @@ def _extreme(function: str, dims: tuple[Dim, ...]) -> Dim:
             raise LimitError(f"a {function} passes the limit of {_MAX_ALTERNATIVES} alternatives")
     if len(kept) == 1:
         return kept[0]
+    flattened = [part for dim in kept for part in _alternatives(function, dim)]
+    if len(flattened) > len(kept):  # max(max(n, 4) - 1, 0) is max(n - 1, 3)
+        return _extreme(function, tuple(flattened))
     kept.sort(key=str)
     los, his = [lower_bound(dim) for dim in kept], [upper_bound(dim) for dim in kept]
     known_los, known_his = [b for b in los if b is not None], [b for b in his if b is not None]
@@ -74,6 +77,16 @@ def _extreme(function: str, dims: tuple[Dim, ...]) -> Dim:
     lo = pick(known_los) if known_los and (function == "max" or None not in los) else None
     hi = pick(known_his) if known_his and (function == "min" or None not in his) else None
     return from_atom(f"{function}({', '.join(map(str, kept))})", function, tuple(kept), lo, hi)
+
+
+def _alternatives(function: str, dim: Dim) -> list[Dim]:
+    """The arguments of a min or max that has a number added to it, each with that number."""
+    if isinstance(dim, Expr) and len(dim.terms) == 2 and () in dim.terms:
+        offset = dim.terms[()]
+        rest = dim - offset
+        if isinstance(rest, Expr) and rest.atom and rest.atom.function == function:
+            return [arg + offset for arg in rest.atom.args]
+    return [dim]
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:

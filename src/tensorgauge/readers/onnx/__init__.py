@@ -5,16 +5,15 @@ from __future__ import annotations
 import mmap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
 
-from tensorgauge import sym
 from tensorgauge.errors import InputError
-from tensorgauge.ir import Builder, Graph, Shape
+from tensorgauge.ir import Builder, Graph
 from tensorgauge.readers.onnx import rules
 from tensorgauge.readers.onnx.decode import decode_model
 from tensorgauge.readers.onnx.dimensions import Dimensions
+from tensorgauge.readers.onnx.inputs import Inputs
 from tensorgauge.readers.onnx.ordering import check_function_expansion, sort_nodes
-from tensorgauge.readers.onnx.proto import ModelProto, TypeProto
+from tensorgauge.readers.onnx.proto import ModelProto
 from tensorgauge.readers.onnx.scope import Reading, Scope
 from tensorgauge.readers.onnx.tensor import Tensor
 from tensorgauge.readers.onnx.wire import Buffer, DamagedError
@@ -57,44 +56,19 @@ def _translate(
 ) -> tuple[Graph, list[Tensor], dict[str, int]]:
     builder = Builder(name, "onnx")
     dims = Dimensions(builder, options.dims, least)
-    weights = {proto.name for proto in model.graph.initializers}  # old models list them as inputs
-    declared = {n: model.graph.declared[n] for n in model.graph.inputs if n not in weights}
-    inputs = {
-        input_name: _input(builder, dims, input_name, declared[input_name], shape)
-        for input_name, shape in dims.input_shapes(declared, options.inputs).items()
-    }
-    overridden = any(
-        isinstance(fixed, int) and fixed not in (size, -1)
-        for input_name in declared.keys() & options.inputs.keys()
-        for fixed, size in zip(
-            declared[input_name].dims or (), options.inputs[input_name], strict=False
-        )
-    )
+    inputs = Inputs(model.graph, builder, dims, options.inputs)
+    tensors, overridden = inputs.tensors(), inputs.overrides_a_fixed_size()
     if overridden:
         builder.notes.append("A fixed input size is overridden; running it so needs a new export.")
     if model.opsets.get("", 0) > rules.NEWEST_OPSET:
         builder.notes.append(
             f"Opset {model.opsets['']} is read as {rules.NEWEST_OPSET}, the newest known here."
         )
-    scope = Scope(Reading(model, dims, folder, not overridden), model.graph, builder)
-    outputs = scope.run([inputs.get(input_name) for input_name in model.graph.inputs])
+    reading = Reading(model, dims, folder, trust_declared=not overridden)
+    outputs = Scope(reading, model.graph, builder).run([*map(tensors.get, model.graph.inputs)])
+    for value, unpacked in reading.unpacked.items():
+        value.type = unpacked
     graph = builder.finish(tensor.value for tensor in outputs)
+    dims.drop_unused_trip_numbers(graph)
     graph.bound = dims.bound
     return graph, outputs, dims.least
-
-
-def _input(
-    builder: Builder, dims: Dimensions, name: str, declared: TypeProto, shape: Shape | None
-) -> Tensor:
-    element = declared.dims
-    # A sequence's elements are known to be alike only if their sizes are fixed.
-    if (
-        declared.container != "sequence"
-        or element is None
-        or not all(isinstance(d, int) for d in element)
-    ):
-        return Tensor(builder.value(name, declared.dtype, shape, "input"))
-    length, sizes = dims.named(f"{name}_len", lo=0), cast("Shape", element)
-    sequence = Tensor(builder.value(name, declared.dtype, (length * sym.product(sizes),), "input"))
-    sequence.runs = ((length, sizes),)
-    return sequence

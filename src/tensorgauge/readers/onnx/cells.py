@@ -18,10 +18,29 @@ from tensorgauge.sym import Dim, Expr
 class Unknown:
     """An element that depends on data. Once it is used as a size, it has that size's name."""
 
-    __slots__ = ("size",)
+    __slots__ = ("_truncated", "size")
 
     def __init__(self) -> None:
         self.size: Dim | None = None
+        self._truncated: Unknown | None = None
+
+    def truncated(self) -> Unknown:
+        """A floating-point element as an integer, whose size says nothing exact of the original."""
+        self._truncated = self._truncated or Unknown()
+        return self._truncated
+
+
+class Condition(Unknown):
+    """A truth value that sizes decide: it is true when none of its `margins` is negative."""
+
+    __slots__ = ("margins",)
+
+    def __init__(self, *margins: Dim) -> None:
+        super().__init__()
+        self.margins = margins
+
+    def as_number(self) -> Dim:
+        return sym.maximum(sym.minimum(1, *(margin + 1 for margin in self.margins)), 0)
 
 
 class Ratio(NamedTuple):
@@ -67,8 +86,10 @@ def evaluate(op_type: str, operands: tuple[Cell, ...], dtype: DType, is_size: Is
             result = cells[1] if cells[1] == cells[2] else None
         elif all(isinstance(cell, int | float) for cell in cells):
             result = _on_numbers(op_type, cells, dtype)
-        elif None not in (ratios := [as_ratio(cell) for cell in cells]):
-            result = _on_ratios(op_type, ratios, dtype, is_size)  # type: ignore[arg-type]
+        elif len(ratios := [ratio for ratio in map(as_ratio, cells) if ratio]) == len(cells):
+            result = _on_ratios(op_type, ratios, dtype, is_size)
+        elif op_type in ("And", "Not"):
+            result = _on_conditions(op_type, cells)
         elif op_type == "Cast" and dtype.kind != "bool" and (dtype.bits or 0) >= 32:
             result = operands[0]
     except (ArithmeticError, ValueError, LimitError):
@@ -110,6 +131,7 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "Or": lambda a, b: a or b,
     "Xor": operator.ne,
 }
+_MOST_MARGINS = 8
 FOLDED = frozenset({*_ON_NUMBERS, "Where"})
 
 
@@ -125,12 +147,31 @@ def _on_numbers(op_type: str, numbers: list[Any], dtype: DType) -> Cell | None:
     return float(number) if dtype.name == "float64" else None
 
 
+def _on_conditions(op_type: str, cells: list[Cell]) -> Cell | None:
+    """The logic with which exporters write the condition of a counted loop."""
+    if op_type == "And" and 0 in cells:
+        return 0
+    margins: list[Dim] = []
+    for cell in cells:
+        if isinstance(cell, Condition):
+            margins += cell.margins
+        elif cell != 1:
+            return None
+    if op_type == "Not":
+        return Condition(-margins[0] - 1) if len(margins) == 1 else None
+    return Condition(*dict.fromkeys(margins)) if len(margins) <= _MOST_MARGINS else None
+
+
 def _on_ratios(op_type: str, ratios: list[Ratio], dtype: DType, is_size: IsSize) -> Cell | None:
     denominator = math.lcm(*(ratio.denominator for ratio in ratios))
     values = [ratio.numerator * (denominator // ratio.denominator) for ratio in ratios]
     a, b = values[0], values[-1]
     if op_type in _COMPARISONS:
-        return _compare(op_type, a, b, is_size)
+        answer = _compare(op_type, a, b, is_size)
+        if answer is not None or op_type == "Equal":
+            return answer
+        lead = b - a if op_type.startswith("Less") else a - b
+        return Condition(lead if op_type.endswith("OrEqual") else lead - 1)
     if dtype.kind == "bool":
         equal = _compare("Equal", a, 0, is_size) if op_type == "Cast" else None
         return None if equal is None else 1 - equal

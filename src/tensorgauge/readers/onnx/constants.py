@@ -6,14 +6,19 @@ import math
 from pathlib import Path
 from typing import Any
 
-from tensorgauge.ir import Builder, Node, ops
+from tensorgauge.ir import Builder, Node, Value, ops
 from tensorgauge.ir.graph import Role
 from tensorgauge.readers.onnx.decode import raw_values
 from tensorgauge.readers.onnx.proto import TensorProto, may_decide_shapes
-from tensorgauge.readers.onnx.tensor import Tensor
+from tensorgauge.readers.onnx.tensor import Stored, Tensor
 
 _SHAPE_DTYPES = ("int64", "int32", "bool")
 _LONGEST_SHAPE_OPERAND = 64
+_KEEP_ELEMENTS = frozenset(
+    ["Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"]
+)
+# Their operands after the first give sizes, and may be long or floating-point.
+_SIZED_BY_OPERANDS = ("Resize", "Upsample", "Split", "SplitToSequence")
 
 
 def store(
@@ -28,22 +33,48 @@ def store(
         builder.notes.append(
             "Sparse tensors are sized as the dense ones that a runtime makes of them."
         )
+    tensor = Tensor(value, proto.values)
     if proto.values is None and proto.external and folder and may_decide_shapes(proto.dtype, count):
-        return Tensor(value, _external_values(proto, proto.external, folder))
-    return Tensor(value, proto.values)
+        tensor.cells = _external_values(proto, proto.external, folder)
+    tensor.stored = Stored(value, inline)
+    return tensor
 
 
-def settle_roles(node: Node, inputs: list[Tensor]) -> None:
-    """What a stored tensor is shows in how it is used."""
-    op = ops.main_part(node.op)
-    if node.native == "BatchNormalization":
-        for statistic in inputs[3:]:
-            if statistic.value.role == "weight" and statistic not in inputs[:3]:
-                statistic.value.role = "state"
-    elif isinstance(op, ops.Contraction | ops.Conv) or node.native == "DequantizeLinear":
-        for tensor in inputs:  # small integer tensors start out as shape operands
-            if tensor.value.role == "constant" and tensor.dtype.kind == "int":
-                tensor.value.role = "weight"
+def settle_roles(node: Node, inputs: list[Tensor | None], outputs: list[Tensor]) -> None:
+    """What a stored tensor is shows in how it is used. Its size gives only the first guess."""
+    if node.native in _KEEP_ELEMENTS:
+        if inputs and inputs[0] and outputs:
+            outputs[0].stored = inputs[0].stored
+        return
+    for index, tensor in enumerate(inputs):
+        if tensor is None or tensor.stored is None:
+            continue
+        value = tensor.stored.value
+        if value.role == "constant":
+            if _is_learned(node, index, value, inputs):
+                value.role = "weight"
+        elif node.native == "BatchNormalization":
+            if index >= 3 and tensor.value is value and tensor not in inputs[:3]:
+                value.role = "state"
+        elif node.native in _SIZED_BY_OPERANDS and index > 0:
+            is_literal = tensor.stored.inline or value.type.dtype.kind == "int"
+            value.role = "constant" if is_literal else value.role
+
+
+def _is_learned(node: Node, index: int, value: Value, inputs: list[Tensor | None]) -> bool:
+    """Whether this node takes a small constant as a weight, a bias or a table."""
+    is_integer = value.type.dtype.kind == "int"
+    if node.native in ("Add", "Sub", "Mul"):  # sizes come in vectors, so a matrix is data
+        is_data = len(node.outputs) == 1 and len(node.outputs[0].type.shape or ()) > 1
+        return is_integer and is_data and value.type.elements != 1
+    if node.native == "Gather":
+        has_matrix = any(len(tensor.value.type.shape or ()) > 1 for tensor in inputs if tensor)
+        is_lookup = index == 0 and inputs[1] is not None and inputs[1].stored is None
+        return is_integer and is_lookup and has_matrix
+    multiplies = isinstance(ops.main_part(node.op), ops.Contraction | ops.Conv)
+    if (multiplies and node.native != "AffineGrid") or node.native == "DequantizeLinear":
+        return is_integer or (value.type.dtype.kind == "float" and value.type.shape != ())
+    return False
 
 
 def _external_values(

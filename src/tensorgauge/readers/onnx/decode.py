@@ -9,6 +9,7 @@ from typing import Any
 from tensorgauge import limits
 from tensorgauge.errors import LimitError
 from tensorgauge.ir import DType
+from tensorgauge.ir.dtypes import FLOAT32
 from tensorgauge.readers.onnx import wire
 from tensorgauge.readers.onnx.proto import (
     UNDECLARED,
@@ -21,6 +22,7 @@ from tensorgauge.readers.onnx.proto import (
     TensorProto,
     TypeProto,
     dtype_of,
+    literal_tensor,
     may_decide_shapes,
 )
 from tensorgauge.readers.onnx.wire import Buffer, DamagedError, fields, integers, text
@@ -47,7 +49,7 @@ _ATTRIBUTE_DEFAULTS: dict[int, Any] = {1: 0.0, 2: 0, 3: ""}
 
 def decode_model(buffer: Buffer) -> ModelProto:
     graph, opsets, functions = None, {}, {}
-    for number, start, end in fields(buffer, 0, len(buffer)):
+    for number, start, end in wire.releasing(buffer, fields(buffer, 0, len(buffer))):
         if number == 7:
             graph = _graph(buffer, start, end, 0)
         elif number == 8:
@@ -83,8 +85,7 @@ def _graph(buffer: Buffer, start: int, end: int, depth: int) -> GraphProto:
     if len(parts) > limits.MAX_NODES and sum(part[0] == 1 for part in parts) > limits.MAX_NODES:
         raise LimitError(f"the graph has more than {limits.MAX_NODES:,} nodes")
     graph = GraphProto("", [], [], [], [], {})
-    released = start
-    for number, a, b in parts:
+    for number, a, b in wire.releasing(buffer, parts):
         if number == 1:
             graph.nodes.append(_node(buffer, a, b, depth))
         elif number == 5:
@@ -99,16 +100,13 @@ def _graph(buffer: Buffer, start: int, end: int, depth: int) -> GraphProto:
                 (graph.inputs if number == 11 else graph.outputs).append(name)
         elif number == 2:
             graph = graph._replace(name=text(buffer, a, b))
-        if b - released > 64 * _LARGE_BYTES:
-            wire.release(buffer)
-            released = b
     return graph
 
 
 def _function(buffer: Buffer, start: int, end: int) -> tuple[FunctionKey, FunctionProto]:
     function = FunctionProto(GraphProto("", [], [], [], [], {}), {}, {})
     names = {10: "", 1: "", 13: ""}
-    for number, a, b in fields(buffer, start, end):
+    for number, a, b in wire.releasing(buffer, fields(buffer, start, end)):
         if number in names:
             names[number] = text(buffer, a, b)
         elif number in (4, 5):
@@ -149,11 +147,13 @@ def _node(buffer: Buffer, start: int, end: int, depth: int) -> NodeProto:
             module = paths[-2] if len(paths) > 1 else ""
     if not op_type:
         raise DamagedError(f"node {name!r} has no operator")
+    if op_type == "Constant":  # once, so that a body that is read twice stores one tensor
+        attributes = {key: literal_tensor(key, given) for key, given in attributes.items()}
     return NodeProto(op_type, domain, name, inputs, outputs, attributes, module, overload)
 
 
 def _attribute(buffer: Buffer, start: int, end: int, depth: int) -> tuple[str, Any]:
-    name, kind = "", 0
+    name, kind, unread = "", 0, 0
     value: Any = None
     items: list[Any] = []
     for number, a, b in fields(buffer, start, end):
@@ -184,6 +184,10 @@ def _attribute(buffer: Buffer, start: int, end: int, depth: int) -> tuple[str, A
             value = _type(buffer, a, b, 0)
         elif number == 21 and b > a:
             value = Reference(text(buffer, a, b))
+        elif number == wire.FLOAT_RUN:
+            unread += a
+    if unread:
+        return name, TensorProto("", FLOAT32, (unread + len(items),))
     return name, _ATTRIBUTE_DEFAULTS.get(kind, items) if value is None else value
 
 

@@ -76,7 +76,7 @@ def check_function_expansion(model: ModelProto) -> None:
             raise LimitError(f"function calls are nested more than {limits.MAX_NESTING} deep")
         count = 0
         for node in all_nodes(graph):
-            key = (node.domain, node.op_type, node.overload)
+            key = node.function_key
             if key in callers:
                 raise InputError(f"function {node.op_type!r} calls itself, which is a cycle")
             if key in model.functions and key not in sizes:

@@ -37,6 +37,19 @@ class TensorProto(NamedTuple):
     sparse: bool = False
 
 
+_LITERAL_DTYPES = {"float": "float32", "int": "int64", "string": "string"}
+
+
+def literal_tensor(attribute: str, given: Any) -> Any:
+    """The tensor that a Constant's `value_int`, `value_floats` and so on stand for."""
+    name = _LITERAL_DTYPES.get(attribute.removeprefix("value_").removesuffix("s"))
+    if name is None or not isinstance(given, int | float | str | list):
+        return given
+    values, dims = (given, (len(given),)) if isinstance(given, list) else ([given], ())
+    is_followed = name != "string" and may_decide_shapes(dtype(name), len(values))
+    return TensorProto("", dtype(name), dims, values if is_followed else None)
+
+
 class TypeProto(NamedTuple):
     dtype: DType
     dims: tuple[int | str | None, ...] | None
@@ -61,6 +74,10 @@ class NodeProto(NamedTuple):
     attributes: dict[str, Any]
     module: str = ""  # the PyTorch module that an exporter says it came from
     overload: str = ""
+
+    @property
+    def function_key(self) -> FunctionKey:
+        return self.domain, self.op_type, self.overload
 
     @property
     def subgraphs(self) -> list[GraphProto]:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tensorgauge import limits
 from tensorgauge.errors import InputError, LimitError, TensorGaugeError
-from tensorgauge.ir import Builder, Value, ops
+from tensorgauge.ir import Builder, DType, Shape, TensorType, Value, ops
 from tensorgauge.ir.graph import STORED_ROLES
 from tensorgauge.readers import custom
 from tensorgauge.readers.onnx.constants import settle_roles, store
 from tensorgauge.readers.onnx.dimensions import Dimensions
 from tensorgauge.readers.onnx.proto import (
     UNDECLARED,
+    FunctionKey,
     FunctionProto,
     GraphProto,
     ModelProto,
@@ -38,7 +41,11 @@ class Reading:
     dims: Dimensions
     folder: Path | None
     trust_declared: bool  # False once the user has overridden a fixed input size
-    retries: int = 0
+    # How often each loop's body has been read, by the body's identity and the node's name.
+    body_readings: Counter[tuple[int, str]] = field(default_factory=Counter)
+    # Weights packed in bytes. They take the type of what they hold once every user has read them.
+    unpacked: dict[Value, TensorType] = field(default_factory=dict)
+    stored_functions: set[FunctionKey] = field(default_factory=set)
     # By the identity of the proto, since a function's constants are stored once for all its calls.
     stored: dict[int, tuple[TensorProto, Tensor]] = field(default_factory=dict)
 
@@ -56,12 +63,15 @@ class Scope:
         self.names: dict[str, Tensor | None] = {"": None}
         self.captured: list[Tensor] = []  # the outer tensors behind a body's extra inputs
         self.opsets: Mapping[str, int] = parent.opsets if parent else reading.model.opsets
-        self.arguments: Mapping[str, Any] = parent.arguments if parent else {}
-        self.prefix: str = parent.prefix if parent else ""
-        self.path: str = parent.path if parent else ""
+        self.arguments: Mapping[str, Any] = parent.arguments if parent else {}  # of a call
+        self.prefix: str = parent.prefix if parent else ""  # of names, inside a function
+        self.path: str = parent.path if parent else ""  # the module path of the enclosing node
+        self.depth: int = parent.depth + 1 if parent else 0  # in subgraphs and function calls
 
     def run(self, inputs: Sequence[Tensor | None]) -> list[Tensor]:
         """Translate the graph, given its inputs, and return its outputs."""
+        if self.depth > limits.MAX_NESTING:
+            raise LimitError(f"subgraphs and calls are nested more than {limits.MAX_NESTING} deep")
         for proto in self.graph.initializers:
             self.names[proto.name] = self.store(proto.name, proto)
         for name, tensor in zip(self.graph.inputs, inputs, strict=False):
@@ -69,10 +79,11 @@ class Scope:
                 self.names[name] = tensor
         for index, node in enumerate(self.graph.nodes):
             self._translate(node, index)
-        outputs = [self.find(name, f"graph {self.graph.name!r}") for name in self.graph.outputs]
-        if None in outputs:
+        found = (self.find(name, f"graph {self.graph.name!r}") for name in self.graph.outputs)
+        outputs = [tensor for tensor in found if tensor is not None]
+        if len(outputs) < len(self.graph.outputs):
             raise InputError(f"an output of graph {self.graph.name!r} is left out")
-        return outputs  # type: ignore[return-value]
+        return outputs
 
     def store(self, name: str, proto: TensorProto, *, inline: bool = False) -> Tensor:
         if id(proto) not in self.reading.stored:
@@ -86,22 +97,21 @@ class Scope:
         if name in self.names:
             return self.names[name]
         if self.parent is None:
-            raise InputError(
+            raise _PlacedError(
                 f"{user} uses {name!r}, which is undefined: no input, weight or node gives it"
             )
         tensor = self.parent.find(name, user)
-        if (
-            tensor
-            and self.builder is not self.parent.builder
-            and tensor.value.role not in STORED_ROLES
-        ):
+        is_body = self.builder is not self.parent.builder
+        if tensor and is_body and tensor.value.role not in STORED_ROLES:
             self.captured.append(tensor)
-            tensor = tensor.renamed(self.body_input(name, tensor))
+            stored = tensor.stored
+            tensor = tensor.renamed(self.new_input(name, tensor.dtype, tensor.value.type.shape))
+            tensor.stored = stored
         self.names[name] = tensor
         return tensor
 
-    def body_input(self, name: str, like: Tensor) -> Value:
-        return self.builder.value(self.prefix + name, like.dtype, like.value.type.shape, "input")
+    def new_input(self, name: str, dtype: DType, shape: Shape | None) -> Value:
+        return self.builder.value(self.prefix + name, dtype, shape, "input")
 
     def _translate(self, node: NodeProto, index: int) -> None:
         name = self.prefix + (node.name or f"{node.op_type}_{index}")
@@ -110,7 +120,7 @@ class Scope:
         if self.prefix and node.attributes:
             node = node._replace(attributes=self._resolve(node.attributes))
         site = Site(self, node, name, inputs)
-        function = self.reading.model.functions.get((node.domain, node.op_type, node.overload))
+        function = self.reading.model.functions.get(node.function_key)
         op = self._apply_rule(site) if function is None else self._call(site, function)
         outputs = []
         for output, tensor in zip(node.outputs, site.outputs, strict=False):
@@ -118,10 +128,9 @@ class Scope:
                 names[output] = tensor
                 outputs.append(tensor.value)
         if op is not None:
-            present = site.present()
-            values = [tensor.value for tensor in present]
+            values = [tensor.value for tensor in site.present()]
             added = self.builder.node(name, op, values, outputs, node.op_type, self.path_of(site))
-            settle_roles(added, present)
+            settle_roles(added, site.inputs, site.outputs)
 
     def path_of(self, site: Site) -> str:
         own = site.node.module.replace(".", "/") or site.node.name.strip("/").rpartition("/")[0]
@@ -142,6 +151,7 @@ class Scope:
         body.opsets = {**self.opsets, **function.opsets}
         body.arguments = {**function.defaults, **site.attributes}
         body.prefix, body.path = f"{site.name}/", site.name.strip("/")
+        body.depth = self.depth + 1
         padding = [None] * (len(function.graph.inputs) - len(site.inputs))
         inline(site, body, [*site.inputs, *padding])
         return None
@@ -157,7 +167,7 @@ class Scope:
         except UnknownShapeError as error:
             op, lost_at = ops.Opaque(error.cause, "unknown-shape"), error.cause
         except (*_MALFORMED, MismatchError) as error:
-            if isinstance(error, TensorGaugeError) and _is_placed(error):
+            if _needs_no_place(error):
                 raise
             if self.reading.dims.certain:
                 raise _placed(error, site) from None
@@ -183,15 +193,22 @@ class Scope:
                 shape = self.reading.dims.declared_shape(name, declared, site.name)
             site.give(declared.dtype, shape).lost_at = lost_at
 
-    def store_all(self, graph: GraphProto) -> None:
-        """A subgraph that is not translated still holds weights."""
-        for proto in graph.initializers:
-            self.store(proto.name, proto)
-        for node in graph.nodes:
-            if node.op_type == "Constant" and isinstance(node.attributes.get("value"), TensorProto):
-                self.store("".join(node.outputs), node.attributes["value"], inline=True)
-            for body in node.subgraphs:
-                self.store_all(body)
+    def store_all(self, untranslated: GraphProto) -> None:
+        """A subgraph that is not translated still holds weights, as do the functions it calls."""
+        functions, seen = self.reading.model.functions, self.reading.stored_functions
+        pending = [untranslated]
+        while pending:
+            graph = pending.pop()
+            for proto in graph.initializers:
+                self.store(proto.name, proto)
+            for node in graph.nodes:
+                pending += node.subgraphs
+                if node.function_key in functions and node.function_key not in seen:
+                    seen.add(node.function_key)
+                    pending.append(functions[node.function_key].graph)
+                for item in node.attributes.values() if node.op_type == "Constant" else ():
+                    if isinstance(item, TensorProto):
+                        self.store("".join(node.outputs), item, inline=True)
 
 
 def inline(site: Site, body: Scope, inputs: Sequence[Tensor | None]) -> None:
@@ -211,8 +228,10 @@ class _PlacedError(InputError):
     """An error that already names its node."""
 
 
-def _is_placed(error: Exception) -> bool:
-    return isinstance(error, _PlacedError | LimitError) or not isinstance(error, InputError)
+def _needs_no_place(error: Exception) -> bool:
+    """Whether it names its node already, or is about something other than the file."""
+    is_about_use = isinstance(error, TensorGaugeError) and not isinstance(error, InputError)
+    return is_about_use or isinstance(error, _PlacedError | LimitError)
 
 
 def _placed(error: Exception, site: Site) -> InputError:

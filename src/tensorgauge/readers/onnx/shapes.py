@@ -38,8 +38,12 @@ def same(site: Site, a: Dim, b: Dim, what: str) -> Dim:
         return a
     if isinstance(a, int) and isinstance(b, int):
         raise MismatchError(f"{what} differ: {a} and {b}")
-    if isinstance(a, int) or isinstance(b, int):
-        return a if isinstance(a, int) else b
+    if isinstance(a, int):
+        site.dims.require_at_most(b, a)
+        return a
+    if isinstance(b, int):
+        site.dims.require_at_most(a, b)
+        return b
     uncapped = _uncapped(site, a, b)
     return min(a, b, key=lambda dim: _vagueness(site, dim)) if uncapped is None else uncapped
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tensorgauge import sym
 from tensorgauge.errors import InputError
 from tensorgauge.ir import DType, Shape, ops
 from tensorgauge.readers.onnx.cells import Cell, Ratio, Unknown, resolved
 from tensorgauge.readers.onnx.proto import SMALL, NodeProto, dtype_of
-from tensorgauge.readers.onnx.tensor import Runs, Tensor, UnknownShapeError
+from tensorgauge.readers.onnx.tensor import Runs, Tensor, UnknownShapeError, elements_of, merged
 from tensorgauge.sym import Dim
 
 if TYPE_CHECKING:
@@ -111,8 +110,8 @@ class Site:
         return copy
 
     def give_sequence(self, dtype: DType, runs: Runs) -> Tensor:
-        elements = sym.total(count * sym.product(shape) for count, shape in runs)
-        sequence = self.give(dtype, (elements,))
+        runs = merged(runs)
+        sequence = self.give(dtype, (elements_of(runs),))
         sequence.runs = runs
         return sequence
 
@@ -141,9 +140,12 @@ class Site:
     def integers(self, index: int, attribute: str = "") -> list[int] | None:
         """Axes and the like, which must be known for the output's shape to be."""
         cells = self.cells(index, attribute)
-        if cells is not None and not all(isinstance(cell, int) for cell in cells):
+        if cells is None:
+            return None
+        numbers = [cell for cell in cells if isinstance(cell, int)]
+        if len(numbers) < len(cells):
             raise self.unknown()
-        return cells  # type: ignore[return-value]
+        return numbers
 
     def is_open(self, index: int) -> bool:
         """Whether this operand is given, and only known at run time."""

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tensorgauge import sym
 from tensorgauge.ir import DType, Shape, Value
 from tensorgauge.readers.onnx.cells import Cell, Unknown
 from tensorgauge.readers.onnx.proto import SMALL
@@ -9,6 +13,26 @@ from tensorgauge.sym import Dim
 
 # A sequence's elements, as runs of equal shapes: how many, and their shape.
 Runs = tuple[tuple[Dim, Shape], ...]
+
+
+def merged(runs: Iterable[tuple[Dim, Shape]]) -> Runs:
+    """Without empty runs, and with equal neighbours joined, so that equal sequences are equal."""
+    result: list[tuple[Dim, Shape]] = []
+    for count, shape in runs:
+        if result and result[-1][1] == shape:
+            result[-1] = result[-1][0] + count, shape
+        elif count != 0:
+            result.append((count, shape))
+    return tuple(result)
+
+
+def elements_of(runs: Runs) -> Dim:
+    return sym.total(count * sym.product(shape) for count, shape in runs)
+
+
+class Stored(NamedTuple):
+    value: Value
+    inline: bool  # in a Constant node
 
 
 class UnknownShapeError(Exception):
@@ -21,7 +45,7 @@ class UnknownShapeError(Exception):
 class Tensor:
     """A Value, and its elements if it is small. A sequence is one flat Value, with `runs`."""
 
-    __slots__ = ("cells", "fill", "lost_at", "nonzero", "runs", "value")
+    __slots__ = ("cells", "fill", "lost_at", "nonzero", "runs", "stored", "value")
 
     def __init__(self, value: Value, cells: list[Cell] | None = None) -> None:
         self.value = value
@@ -29,6 +53,7 @@ class Tensor:
         self.runs: Runs | None = None
         self.fill: Cell | None = None  # every element, for a tensor of any size
         self.nonzero: Unknown | None = None  # how many elements are; shared by copies
+        self.stored: Stored | None = None  # what it is, or is only a rearrangement or cast of
         self.lost_at = ""
 
     @property

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import mmap
 import struct
+from collections.abc import Iterator
 from typing import TypeAlias
 
 from tensorgauge.errors import InputError
@@ -17,8 +18,11 @@ Buffer: TypeAlias = bytes | mmap.mmap
 # A field's number, and its start and end in the buffer. A varint has its value and VARINT instead.
 Field: TypeAlias = tuple[int, int, int]
 VARINT = -1
+# A long list of floats that is not packed is stepped over: it stands as this number and a count.
+FLOAT_RUN = -1
 
 _FIXED_BYTES = {1: 8, 5: 4}
+_RUN_FLOATS = 4096
 _RELEASE_AFTER_BYTES = 4 << 20
 
 
@@ -46,6 +50,11 @@ def fields(buffer: Buffer, position: int, end: int) -> list[Field]:
                 if wire_type == 0:
                     found.append((key >> 3, number, VARINT))
                     continue
+            elif wire_type == 5 and key < 128 and _starts_run(buffer, position - 1, end):
+                found.append((FLOAT_RUN, _RUN_FLOATS, VARINT))
+                position += 5 * _RUN_FLOATS - 1
+                release(buffer)
+                continue
             elif wire_type in _FIXED_BYTES:
                 number = _FIXED_BYTES[wire_type]
             else:
@@ -62,6 +71,25 @@ def fields(buffer: Buffer, position: int, end: int) -> list[Field]:
     if position != end:
         raise DamagedError("it ends in the middle of a field")
     return found
+
+
+def _starts_run(buffer: Buffer, start: int, end: int) -> bool:
+    """Whether the next fields are all floats under one key, which take five bytes each."""
+    stop = start + 5 * _RUN_FLOATS
+    if stop > end or buffer[stop - 5] != buffer[start]:
+        return False
+    return buffer[start:stop:5].count(buffer[start]) == _RUN_FLOATS
+
+
+def releasing(buffer: Buffer, parts: list[Field]) -> Iterator[Field]:
+    """The same fields, with the pages behind them unmapped every few megabytes."""
+    passed = 0
+    for part in parts:
+        yield part
+        passed += max(part[2] - part[1], 0)
+        if passed > _RELEASE_AFTER_BYTES:
+            release(buffer)
+            passed = 0
 
 
 def release(buffer: Buffer) -> None:

@@ -14,7 +14,7 @@ GAPS = ("ImageDecoder", "StringNormalizer", "StringSplit")
 # The commonest first: most models need only the first half, and start sooner for it.
 _MODULES = """
     creation elementwise shaping indexing products reduction normalization windows
-    quantization attention resampling recurrent signal branch sequences loops
+    quantization attention resampling recurrent signal branch sequences loops scans
 """
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorgauge import sym
 from tensorgauge.ir import Shape, ops
 from tensorgauge.readers.onnx.cells import Unknown
-from tensorgauge.readers.onnx.site import MICROSOFT, Site, rule
+from tensorgauge.readers.onnx.site import MICROSOFT, MismatchError, Site, rule
 from tensorgauge.sym import Dim
 
 
@@ -14,7 +14,9 @@ def _per_head(shape: Shape, heads: int | None) -> Shape:
     if len(shape) == 4:
         return shape
     batch, length, hidden = shape
-    return batch, heads, length, hidden // heads  # type: ignore[return-value,operator]
+    if not heads:
+        raise MismatchError("the number of heads is missing")
+    return batch, heads, length, hidden // heads
 
 
 def _with_softcap(site: Site, op: ops.Attention, *extras: ops.Op) -> ops.Op:
@@ -81,7 +83,8 @@ def group_query_attention(site: Site) -> ops.Attention | ops.Op:
                 "GroupQueryAttention attends to all of past_key; a part-filled cache costs less."
             )
     keys = site.size(total)
-    op = ops.Attention(batch, heads, queries, keys, width, width, site.has(10))
+    window = max(site.attribute("local_window_size", 0), 0)
+    op = ops.Attention(batch, heads, queries, keys, width, width, site.has(10), window)
     site.give(site[0].dtype, (batch, queries, heads * width))
     _give_cache(
         site,

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tensorgauge.ir import Graph, ops
+from tensorgauge.ir import Builder, Graph, ops
 from tensorgauge.readers.onnx.cells import Unknown
 from tensorgauge.readers.onnx.proto import GraphProto
 from tensorgauge.readers.onnx.scope import Scope, inline
@@ -32,20 +31,21 @@ def translate_body(
     site: Site, graph: GraphProto, make_inputs: Callable[[Scope], Sequence[Tensor]]
 ) -> Body:
     outer = site.scope
-    scope = Scope(outer.reading, graph, outer.builder.body(graph.name), outer)
+    scope = Scope(outer.reading, graph, _body_builder(outer.builder, graph.name), outer)
     scope.path = outer.path_of(site)
     outputs = scope.run(make_inputs(scope))
     return Body(scope.builder.finish(tensor.value for tensor in outputs), outputs, scope.captured)
 
 
-@contextmanager
-def may_not_run(site: Site, uncertain: bool = True) -> Iterator[None]:
-    certain = site.dims.certain
-    site.dims.certain = certain and not uncertain
-    try:
-        yield
-    finally:
-        site.dims.certain = certain
+def _body_builder(outer: Builder, name: str) -> Builder:
+    """Unlike `outer.body`, it interns its own types.
+
+    A loop's body is read again with the same names in other ranges, which equal types would hide.
+    """
+    body = Builder(name, outer.source)
+    body.depth, body.stored, body.dimensions = outer.depth + 1, outer.stored, outer.dimensions
+    body.gaps, body.notes = outer.gaps, outer.notes
+    return body
 
 
 def give_unknown(site: Site, like: Tensor) -> None:
@@ -61,8 +61,10 @@ def if_(site: Site) -> ops.Branch | None:
         inline(site, Scope(scope.reading, graphs[taken], scope.builder, scope), [])
         scope.store_all(graphs[not taken])
         return None
-    with may_not_run(site):
-        bodies = [translate_body(site, graph, lambda scope: []) for graph in reversed(graphs)]
+    bodies = []
+    for graph in reversed(graphs):
+        with site.dims.may_not_run():
+            bodies.append(translate_body(site, graph, lambda scope: []))
     for index, options in enumerate(zip(*(body.outputs for body in bodies), strict=True)):
         _give_either(site, index, *options)
     site.inputs += [tensor for body in bodies for tensor in body.captured]

@@ -5,27 +5,22 @@ from __future__ import annotations
 import math
 
 from tensorgauge import sym
-from tensorgauge.ir import dtype, ops
+from tensorgauge.ir import ops
 from tensorgauge.ir.dtypes import FLOAT32, INT32, INT64
 from tensorgauge.readers.onnx.cells import Cell, Unknown, as_ratio, evaluate
-from tensorgauge.readers.onnx.proto import TensorProto
+from tensorgauge.readers.onnx.proto import TensorProto, literal_tensor
 from tensorgauge.readers.onnx.shapes import axis_in, static
 from tensorgauge.readers.onnx.site import MICROSOFT, MismatchError, Site, is_small, rule
 from tensorgauge.sym import Dim
 
 _FILL = ops.Move("fill")
-_LITERAL_DTYPES = {"float": FLOAT32, "int": INT64, "string": dtype("string")}
 
 
 @rule("Constant")
 def constant(site: Site) -> None:
     ((key, given),) = site.attributes.items()
-    if not isinstance(given, TensorProto):
-        element = _LITERAL_DTYPES[key.removeprefix("value_").removesuffix("s")]
-        values = given if isinstance(given, list) else [given]
-        dims = (len(values),) if isinstance(given, list) else ()
-        given = TensorProto("", element, dims, None if element.kind == "string" else values)
-    site.outputs.append(site.scope.store(site.node.outputs[0], given, inline=True))
+    proto = literal_tensor(key, given)  # a literal is left only where a function's caller gave it
+    site.outputs.append(site.scope.store(site.node.outputs[0], proto, inline=True))
 
 
 @rule("Shape")
@@ -74,8 +69,8 @@ def _range_length(site: Site, start: Cell, limit: Cell, delta: Cell) -> Dim:
         return site.fresh()
     if step.numerator == 0:
         raise MismatchError("its step is 0")
-    if all(isinstance(cell, float) for cell in (start, limit, delta)):
-        return max(math.ceil((limit - start) / delta), 0)  # type: ignore[operator]
+    if isinstance(start, float) and isinstance(limit, float) and isinstance(delta, float):
+        return max(math.ceil((limit - start) / delta), 0)
     span = last.numerator * first.denominator - first.numerator * last.denominator
     divisor = first.denominator * last.denominator * step.numerator
     length = -(-span * step.denominator // divisor) if divisor != 1 else span * step.denominator

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorgauge import sym
 from tensorgauge.ir import DType, Shape, ops
 from tensorgauge.ir.dtypes import BOOL
-from tensorgauge.readers.onnx.cells import FOLDED, Cell, evaluate
+from tensorgauge.readers.onnx.cells import FOLDED, Cell, Unknown, evaluate
 from tensorgauge.readers.onnx.proto import dtype_of
 from tensorgauge.readers.onnx.shapes import broadcast, expanded
 from tensorgauge.readers.onnx.site import MICROSOFT, Site, is_small, rule
@@ -87,12 +87,14 @@ def mean(site: Site) -> ops.Reduce:
 @rule("Pow")
 def power(site: Site) -> ops.Elementwise:
     size = give_elementwise(site, [site[0], site[1]], site[0].dtype, "Pow").size
-    exponents = set(site[1].cells or ())
-    exponent = exponents.pop() if len(exponents) == 1 else None
-    whole = (
-        isinstance(exponent, int | float) and abs(exponent) < 2**31 and exponent == int(exponent)
-    )
-    return ops.Elementwise("pow", size, site[0].dtype.kind, int(exponent) if whole else None)  # type: ignore[arg-type]
+    return ops.Elementwise("pow", size, site[0].dtype.kind, _whole_number(site[1].cells))
+
+
+def _whole_number(cells: list[Cell] | None) -> int | None:
+    """The whole number that every cell is, if there is one."""
+    if not cells or len(set(cells)) > 1 or not isinstance(number := cells[0], int | float):
+        return None
+    return int(number) if abs(number) < 2**31 and number == int(number) else None
 
 
 @rule("Where")
@@ -128,6 +130,8 @@ def cast(site: Site) -> ops.Elementwise:
         result = give_elementwise(
             site, [source], dtype, "" if site.op_type == "BitCast" else "Cast"
         )
+        if result.cells and source.dtype.kind == "float" and dtype.kind == "int":
+            result.cells = [c.truncated() if isinstance(c, Unknown) else c for c in result.cells]
         if source.fill in (0, 1) and site.op_type != "BitCast":
             result.fill = source.fill
         if source.dtype == BOOL:

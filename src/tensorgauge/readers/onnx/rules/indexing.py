@@ -21,10 +21,11 @@ def gather(site: Site) -> ops.Move:
     table, indices = site[0], site[1]
     axis = axis_in(site.attribute("axis", 0), len(table.shape))
     shape = (*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
-    cells, picks = table.worth_following(), indices.cells
-    if cells and picks and is_small(shape) and all(isinstance(index, int) for index in picks):
+    cells = table.worth_following()
+    picks = [index for index in indices.cells or () if isinstance(index, int)]
+    if cells and picks and is_small(shape) and len(picks) == indices.size:
         ranges: list[list[int]] = [list(range(size)) for size in static(table.shape)]
-        ranges[axis] = [ranges[axis][index] for index in picks]  # type: ignore[index]
+        ranges[axis] = [ranges[axis][index] for index in picks]
         site.give(table.dtype, shape, pick(cells, strides_of(table.shape), ranges))
     else:
         site.give(table.dtype, shape)
@@ -86,13 +87,31 @@ def _slice_axis(
     if size == 0:
         return 0, 0
     if step > 0:
-        first, last = _index(site, start, size, 0, size), _index(site, end, size, 0, size)
+        first, span = _index(site, start, size, 0, size), _forward_span(site, start, end, size)
     else:
-        first, last = _index(site, start, size, 0, size - 1), _index(site, end, size, -1, size - 1)
-    span = last - first if step > 0 else first - last
+        first = _index(site, start, size, 0, size - 1)
+        span = first - _index(site, end, size, -1, size - 1)
     if isinstance(size, sym.Expr) and abs(step) >= _OPEN_END:
         return first, sym.maximum(sym.minimum(span, 1), 0)
     return first, sym.ceildiv(span if site.dims.is_size(span) else sym.maximum(span, 0), abs(step))
+
+
+def _forward_span(site: Site, start: Dim, end: Dim, size: Dim) -> Dim:
+    """End minus start, negative if they cross. Clamped only once, so chains stay short."""
+
+    def is_near(index: Dim) -> bool:
+        return not isinstance(index, int) or abs(index) < _OPEN_END
+
+    firsts, lasts = [_index(site, start, size, 0, size)], [_index(site, end, size, 0, size)]
+    if is_near(start) and site.dims.is_size(start):
+        firsts = [start]
+    elif is_near(start) and sym.at_least(-1, start):
+        firsts = [size + start, 0]
+    if is_near(end) and site.dims.is_size(end):
+        lasts = [end, size]
+    elif is_near(end) and sym.at_least(-1, end):
+        lasts = [size + end]
+    return sym.minimum(*(last - first for last in lasts for first in firsts))
 
 
 def _index(site: Site, index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim:

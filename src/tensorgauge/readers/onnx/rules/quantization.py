@@ -26,8 +26,8 @@ def _unpack_type(site: Site, packed: Tensor, bits: int) -> None:
     value, shape = packed.value, packed.shape
     if value.role == "weight" and packed.dtype == UINT8 and bits in (1, 2, 4) and shape:
         narrow = dtype(f"uint{bits}")
-        value.type = site.scope.builder.type(narrow, (*shape[:-1], shape[-1] * (8 // bits)))
-        packed.cells = None
+        unpacked = site.scope.builder.type(narrow, (*shape[:-1], shape[-1] * (8 // bits)))
+        site.scope.reading.unpacked[value] = unpacked
 
 
 @rule("QuantizeLinear")

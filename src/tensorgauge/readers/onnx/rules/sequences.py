@@ -41,10 +41,6 @@ def _cut(site: Site, runs: Runs, index: int) -> tuple[Runs, Runs] | None:
     return runs, ()
 
 
-def _tidy(*runs: tuple[Dim, Shape]) -> Runs:
-    return tuple(run for run in runs if run[0] != 0)
-
-
 @rule("SequenceEmpty SequenceConstruct")
 def construct(site: Site) -> ops.Move:
     dtype = site[0].dtype if site.inputs else site.dtype_attribute("dtype", FLOAT32)
@@ -71,7 +67,7 @@ def insert(site: Site) -> ops.Move:
     runs, added = runs_of(site[0]), (1, site[1].shape)
     halves = _cut(site, runs, 2) if site.has(2) else (runs, ())
     if halves:
-        site.give_sequence(site[1].dtype, _tidy(*halves[0], added, *halves[1]))
+        site.give_sequence(site[1].dtype, (*halves[0], added, *halves[1]))
     else:
         site.give_sequence(
             site[1].dtype, ((length_of(runs) + 1, any_element(site, (*runs, added))),)
@@ -84,7 +80,7 @@ def erase(site: Site) -> ops.Move:
     runs = runs_of(site[0])
     if halves := _cut(site, runs, 1):
         (count, shape), *after = halves[1]
-        site.give_sequence(site[0].dtype, _tidy(*halves[0], (count - 1, shape), *after))
+        site.give_sequence(site[0].dtype, (*halves[0], (count - 1, shape), *after))
     else:
         site.give_sequence(site[0].dtype, ((length_of(runs) - 1, any_element(site, runs)),))
     return _COPY
@@ -104,7 +100,7 @@ def split_to_sequence(site: Site) -> ops.Move:
     else:
         (part,) = site.sizes(1, most=whole)
         rest = whole % part
-        runs = _tidy(
+        runs = (
             (whole // part, with_dim(shape, axis, part)),
             (sym.minimum(rest, 1), with_dim(shape, axis, rest)),
         )

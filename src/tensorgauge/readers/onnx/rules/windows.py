@@ -39,12 +39,14 @@ def slide(site: Site, extents: Shape, kernel: Shape) -> Shape:
             count = sym.ceildiv(extent, stride)
         elif site.attribute("ceil_mode"):  # but no window starts in the padding after the data
             count = sym.minimum(sym.ceildiv(room, stride) + 1, sym.ceildiv(extent + before, stride))
+        elif "Pool" in site.op_type and isinstance(room, int) and -stride < room < 0:
+            count = 1  # onnxruntime runs a pool that overhangs its input by less than a stride
         else:
             count = room // stride + 1
         if isinstance(count, int) and count < 1 and extent != 0:
             raise MismatchError(f"a window of {window} does not fit in an axis of {extent}")
         site.dims.require_positive(count)
-        places.append(count if extent != 0 else 0)
+        places.append(count if extent != 0 else sym.maximum(count, 0))
     return tuple(places)
 
 
@@ -145,11 +147,12 @@ def conv_transpose(site: Site) -> ops.Conv:
 
 def give_pool(site: Site) -> ops.Pool:
     batch, channels, extents = _split_image(site)
+    output: Shape
     if "Global" in site.op_type:
         kernel, output = extents, (1,) * len(extents)
     else:
         kernel = tuple(site.required("kernel_shape"))
-        output = slide(site, extents, kernel)  # type: ignore[assignment]
+        output = slide(site, extents, kernel)
     size = _give_image(site, site[0].dtype, batch, channels, output).size
     _give_image(site, INT64, batch, channels, output)
     function = "max" if "Max" in site.op_type else "mean"
