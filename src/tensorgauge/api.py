@@ -17,6 +17,7 @@ from tensorgauge.quantity import Gap, Quantity
 from tensorgauge.readers.options import ReadOptions
 from tensorgauge.report import formats
 from tensorgauge.report.document import Document
+from tensorgauge.report.drawings import with_drawings
 from tensorgauge.report.model import model_document
 from tensorgauge.stored_json import SCHEMA
 from tensorgauge.summary import Summary, summarize
@@ -111,7 +112,7 @@ class Report(_Result):
 
     def __init__(self, summary: Summary, inputs: Iterable[Path] = ()) -> None:
         self._summary, self._inputs = summary, list(inputs)
-        self._document = model_document(summary)
+        self._document = with_drawings(model_document(summary), summary)
         totals = summary.totals
         self.macs: Quantity = totals["macs"]
         self.flops: Quantity = totals["flops"]
@@ -151,7 +152,8 @@ class Report(_Result):
             maximize=sym.identifier(max) if max else None,
             reserve=parse_amount(str(reserve)),
         )
-        return FitReport(fit, fit_document(fit, spec), self._inputs)
+        document = with_drawings(fit_document(fit, spec), self._summary, device=spec, fit=fit)
+        return FitReport(fit, document, self._inputs)
 
     def roofline(
         self, device: str | os.PathLike[str], *, profile: str | os.PathLike[str] | None = None
@@ -165,7 +167,13 @@ class Report(_Result):
         timing = analyze_timing(self._summary, find_device(os.fspath(device)), trace)
         assert timing.roofline is not None  # there is a device
         inputs = [*self._inputs, *([trace] if trace else [])]
-        return RooflineReport(timing.roofline.ms, timing.gaps, timing_document(timing), inputs)
+        document = with_drawings(
+            timing_document(timing),
+            timing.summary,
+            device=timing.roofline.device,
+            profile=timing.profile,
+        )
+        return RooflineReport(timing.roofline.ms, timing.gaps, document, inputs)
 
     def save_graph(self, path: str | os.PathLike[str]) -> None:
         """Save the graph alone, which every command reads with no framework installed."""

@@ -154,6 +154,7 @@ GAP_KINDS = {
     "incomplete-file": "part of the file is cut off or broken, so totals lack it",
     "bad-row": "a row that cannot be read",
     "checkpoint-mismatch": "the checkpoint does not hold the weights that the config implies",
+    "default-size": "the config leaves this size out, so transformers' default is counted",
     "recursion": "a function calls itself, or is chosen at run time",
     "example-path": "the code depends on data here, and only the example's path is counted",
     "possible-tie": "this unused weight may be another name for a tied one, and so count twice",

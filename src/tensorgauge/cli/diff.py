@@ -23,6 +23,7 @@ from tensorgauge.cli.model_options import (
     read_options_from,
 )
 from tensorgauge.cli.output import add_output_arguments, emit, exit_code
+from tensorgauge.collector import collector_paused
 from tensorgauge.comparison.budgets import check_budgets
 from tensorgauge.comparison.diff import compare
 from tensorgauge.comparison.engine_side import engine_side
@@ -61,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     budgets = budgets_from(args)
     paths = [args.before, args.after]
-    with progress("Comparing"), readers.collector_paused():
+    with progress("Comparing"), collector_paused():
         before, after = _sides(paths, args)
         diff = compare(before, after)
     checks = check_budgets(budgets, after.totals, before.totals)

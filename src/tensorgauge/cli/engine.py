@@ -10,10 +10,10 @@ from tensorgauge import files
 from tensorgauge.cli.messages import progress
 from tensorgauge.cli.model_options import parse_settings
 from tensorgauge.cli.output import add_output_arguments, chosen_format, emit, exit_code
+from tensorgauge.collector import collector_paused
 from tensorgauge.devices import find_device
 from tensorgauge.engines import EngineAnalysis, analyze_engine
 from tensorgauge.errors import UsageError
-from tensorgauge.readers import collector_paused
 from tensorgauge.readers.options import ReadOptions
 from tensorgauge.readers.tensorrt import EngineFile
 from tensorgauge.report.engine import MOST_ENGINES_SHOWN, engine_document

@@ -12,10 +12,10 @@ from tensorgauge import files
 from tensorgauge.cli import CANNOT_TELL, DONE, FAILED
 from tensorgauge.cli.messages import progress, show_warning
 from tensorgauge.cli.output import add_output_arguments, chosen_format, emit, exit_code
+from tensorgauge.collector import collector_paused
 from tensorgauge.devices import Device, find_device
 from tensorgauge.errors import UsageError
 from tensorgauge.optables import JudgedRow, KernelWork, TableSummary, detailed_rows, scan_table
-from tensorgauge.readers import collector_paused
 from tensorgauge.readers.ascend import open_table
 from tensorgauge.report.table import table_document
 from tensorgauge.report.table_files import FilterFiles

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import signal
 import threading
@@ -87,15 +86,3 @@ class Budget:
         finally:
             if ours:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """The planners make many lists and no cycles, so collecting only makes them superlinear."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

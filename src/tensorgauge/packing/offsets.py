@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
+from tensorgauge.collector import collector_paused
 from tensorgauge.packing.bounds import live_bound
-from tensorgauge.packing.budget import Budget, collector_paused
+from tensorgauge.packing.budget import Budget
 from tensorgauge.packing.heuristics import candidate_plans
 from tensorgauge.packing.problem import Buffer, OffsetPlan, Progress, check_buffers
 from tensorgauge.packing.search import Group, Improver

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorgauge import files, sym
+from tensorgauge.collector import collector_paused
 from tensorgauge.errors import InputError, UsageError
 from tensorgauge.ir import Graph, bind
 from tensorgauge.ir.binding import dims_from_inputs
@@ -105,18 +106,6 @@ def locate(model: str | os.PathLike[str]) -> Path:
     if name not in examples:
         raise UsageError(f"the examples are {', '.join(f'example:{known}' for known in examples)}")
     return examples[name]
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A graph is many small objects in no cycle; scanning them while building triples the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _import(module: str) -> Any:

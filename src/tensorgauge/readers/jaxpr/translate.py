@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from tensorgauge.collector import collector_paused
 from tensorgauge.ir import Builder, Graph
-from tensorgauge.readers import collector_paused
 from tensorgauge.readers.jaxpr.control import CONTROL
 from tensorgauge.readers.jaxpr.donation import donate
 from tensorgauge.readers.jaxpr.implicit import make_views

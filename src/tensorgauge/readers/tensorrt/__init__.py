@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tensorgauge import files, sym, textio
+from tensorgauge.collector import collector_paused
 from tensorgauge.errors import UsageError
 from tensorgauge.ir import Graph, bind
-from tensorgauge.readers import collector_paused
 from tensorgauge.readers.options import ReadOptions
 from tensorgauge.readers.tensorrt import matching, sources
 from tensorgauge.readers.tensorrt.graph import build_graph

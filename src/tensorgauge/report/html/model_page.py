@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from tensorgauge.collector import collector_paused
 from tensorgauge.devices import Device, builtin_devices
 from tensorgauge.fit import Fit
 from tensorgauge.fit.assumptions import assume_dimensions, stated_limit
 from tensorgauge.fit.verdict import LEFT_OUT, memory_terms
 from tensorgauge.quantity import ZERO, add_up
-from tensorgauge.readers import collector_paused
 from tensorgauge.report.dataflow import Dataflow
 from tensorgauge.report.document import Block, Document, Text
 from tensorgauge.report.figures import describe, describe_bytes, gap_blocks, settings
