@@ -97,10 +97,9 @@ class _Counter:
 
     def _node(self, node: Node) -> Work:
         op = node.op
-        inputs = [value.type for value in dict.fromkeys(node.inputs)]
-        outputs = [value.type for value in node.outputs]
+        read = dict.fromkeys(node.inputs) if len(node.inputs) > 1 else node.inputs
         # The builder interns ops and types, and the graph keeps them alive.
-        key = (id(op), self._on_chip, len(inputs), *map(id, inputs), *map(id, outputs))
+        key = (id(op), self._on_chip, len(read), *[id(v.type) for v in (*read, *node.outputs)])
         work = self._seen.get(key)
         if work is not None:
             return work
@@ -113,6 +112,7 @@ class _Counter:
         elif self._on_chip:
             work = arithmetic(op)
         else:
+            inputs, outputs = [v.type for v in read], [v.type for v in node.outputs]
             work = replace(arithmetic(op), traffic_bytes=traffic(op, inputs, outputs))
         self._seen[key] = work
         return work
