@@ -21,7 +21,6 @@ from tensorgauge.packing import (
     plan_offsets,
     plan_shared_objects,
 )
-from tensorgauge.packing.budget import collector_paused
 from tensorgauge.packing.problem import round_up
 from tensorgauge.planning.dependencies import Tasks
 from tensorgauge.planning.fusion import fuse_epilogues
