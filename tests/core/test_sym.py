@@ -115,3 +115,8 @@ def test_limits(text):
 def test_fuzzed_text_parses_or_is_refused(tokens):
     with contextlib.suppress(InputError):
         assert isinstance(parse("".join(tokens)), int | sym.Expr)
+
+
+def test_nested_extremes_flatten_through_an_added_number():
+    assert parse("max(max(a - 1, 1) - 2, 0)") == parse("max(a - 3, 0)")
+    assert parse("min(min(a, 9) + 1, b)") == parse("min(a + 1, 10, b)")

@@ -202,3 +202,22 @@ def test_a_pool_may_overhang_a_small_input():
 def test_padding_gives_an_empty_input_some_outputs():
     model = build("(float[1, 1, 0] x) => (float[] y) { y = Conv<pads=[1, 1]>(x, w) }", w=(1, 1, 1))
     assert output_shape(model) == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = GatherElements(s, swap)",
+        "t = GatherND(s, places)",
+        "t = ScatterElements(s, swap, s)",
+        "t = ScatterND(s, places, s)",
+        "t = Pad(s, swap, three)",
+        "none = Shape(three)\n t = ReduceProd(none)",
+    ],
+)
+def test_names_survive_the_rarer_ways_to_edit_a_shape(nodes):
+    text = f"""(float[n, m] x) => (float[] y)
+        <int64[2] swap = {{1, 0}}, int64[2, 1] places = {{-1, 0}}, int64 three = {{3}}>
+        {{ s = Shape(x)\n {nodes}\n y = ConstantOfShape(t) }}"""
+    model, dims = build(text), {"n": 2, "m": 5}
+    assert check_shapes(model, run_all(model, {"x": np.zeros((2, 5), "f")}), dims)[1] == dims

@@ -34,8 +34,20 @@ def gather(site: Site) -> ops.Move:
 
 @rule("GatherElements")
 def gather_elements(site: Site) -> ops.Move:
-    site.give(site[0].dtype, site[1].shape)
+    site.give(site[0].dtype, site[1].shape, _picked_from_vector(site))
     return _GATHER
+
+
+def _vector_places(site: Site) -> list[int] | None:
+    """The indices in input 1, if they are known and input 0 is a vector that may hold sizes."""
+    places = [index for index in site[1].cells or () if isinstance(index, int)]
+    is_followed = len(site[0].shape) == 1 and site[0].cells is not None
+    return places if is_followed and places and len(places) == site[1].size else None
+
+
+def _picked_from_vector(site: Site) -> list[Cell] | None:
+    vector, places = site[0].cells or [], _vector_places(site)
+    return None if places is None else [vector[place] for place in places]
 
 
 @rule("GatherND")
@@ -44,7 +56,8 @@ def gather_nd(site: Site) -> ops.Move:
     *leading, depth = site[1].shape
     if not isinstance(depth, int):
         raise site.unknown()
-    site.give(site[0].dtype, (*leading, *site[0].shape[site.attribute("batch_dims", 0) + depth :]))
+    shape = (*leading, *site[0].shape[site.attribute("batch_dims", 0) + depth :])
+    site.give(site[0].dtype, shape, _picked_from_vector(site))
     return _GATHER
 
 
@@ -130,9 +143,13 @@ def _index(site: Site, index: Dim, size: Dim, lowest: int, highest: Dim) -> Dim:
 
 @rule("Scatter ScatterElements ScatterND")
 def scatter(site: Site) -> ops.Move | ops.Op:
-    site.give_like(site[0])
+    result = site.give_like(site[0])
     reduction = site.attribute("reduction", "none")
     if reduction == "none":
+        if (places := _vector_places(site)) and (updates := site[2].followed()):
+            result.cells = list(site[0].cells or ())
+            for place, update in zip(places, updates, strict=True):
+                result.cells[place] = update
         return ops.Move()
     return ops.fuse(ops.Move(), ops.Elementwise(reduction, site[2].size, site[0].dtype.kind))
 

@@ -59,6 +59,8 @@ def reduction(site: Site) -> ops.Reduce:
     cells, fold = None, _FOLDS.get(site.op_type)
     if fold and rows == 1 and (followed := source.worth_following()):
         cells = [reduce(lambda a, b: _combine(site, fold, a, b), followed)]
+    elif site.op_type == "ReduceProd" and source.shape == (0,) and rows == 1:
+        cells = [1]  # the size of a scalar, from its empty shape
     site.give(INT64 if is_index else source.dtype, shape, cells)
     return ops.Reduce(_FUNCTIONS[site.op_type], rows, width, source.dtype.kind)
 

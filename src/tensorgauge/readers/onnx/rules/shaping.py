@@ -222,8 +222,18 @@ def pad(site: Site) -> ops.Move:
             shape[axis] = site.fresh(f"dim{axis % len(shape)}")
         else:
             shape[axis] += site.size(before) + site.size(after)
-    site.give(site[0].dtype, shape)
+    site.give(site[0].dtype, shape, _padded_vector(site, pads) if is_small(shape) else None)
     return _COPY
+
+
+def _padded_vector(site: Site, pads: list[Cell]) -> list[Cell] | None:
+    """Converters lengthen a list of sizes this way."""
+    cells, counts = site[0].cells, [pad for pad in pads if isinstance(pad, int) and pad >= 0]
+    is_constant = site.attribute("mode", "constant") == "constant"
+    if cells is None or len(site[0].shape) != 1 or len(counts) != 2 or not is_constant:
+        return None
+    fill = (site.cells(2, "value") or [0])[0]
+    return [*[fill] * counts[0], *cells, *[fill] * counts[1]]
 
 
 @rule("CenterCropPad")
