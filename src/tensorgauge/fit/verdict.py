@@ -85,9 +85,6 @@ def memory_terms(summary: Summary, reserve: int) -> dict[str, Quantity]:
     return terms
 
 
-_terms = memory_terms
-
-
 def _maximize(fit: Fit, name: str, reserve: int) -> Fit:
     graph = fit.summary.graph
     check_binding(graph, name)

@@ -10,21 +10,14 @@ from tensorgauge.comparison.sides import Side
 from tensorgauge.quantity import ZERO, Quantity
 from tensorgauge.report.diff_data import diff_data, diff_rows
 from tensorgauge.report.document import Block, Column, Document, Table, Text
-from tensorgauge.report.figures import gap_blocks, settings
+from tensorgauge.report.figures import TOTAL_LABELS, gap_blocks, settings
 from tensorgauge.report.totals import describe_change, describe_total
 
 _LABELS = {
     "time_ns": "Time",
     "reformat_ns": "Reformat time",
-    "macs": "MACs",
-    "flops": "FLOPs",
-    "parameters": "Parameters",
-    "weight_bytes": "Weights",
-    "state_bytes": "State",
-    "peak_activation_bytes": "Peak activations",
+    **TOTAL_LABELS,
     "activation_bytes": "Activations",
-    "traffic_bytes": "Traffic",
-    "collective_bytes": "Collective traffic",
 }
 _LAYER_FIGURES = ("time_ns", "macs", "weight_bytes", "traffic_bytes")
 _LONGEST_RENAME = 60

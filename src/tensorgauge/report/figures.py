@@ -5,11 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from tensorgauge.ir import Graph
-from tensorgauge.quantity import GAP_KINDS, Gap, Quantity
+from tensorgauge.quantity import GAP_KINDS, ZERO, Gap, Quantity
 from tensorgauge.report.document import Block, Column, CsvCell, Table, Text
 from tensorgauge.units import format_bytes, format_count
 
 _LONGEST_FORMULA = 240
+
+TOTAL_LABELS = {
+    "macs": "MACs",
+    "flops": "FLOPs",
+    "transcendentals": "Transcendentals",
+    "parameters": "Parameters",
+    "weight_bytes": "Weights",
+    "state_bytes": "State",
+    "peak_activation_bytes": "Peak activations",
+    "traffic_bytes": "Traffic",
+    "collective_bytes": "Collective traffic",
+}
+_SHOWN_IF_ANY = ("state_bytes", "collective_bytes")
+
+
+def shown_totals(totals: dict[str, Quantity]) -> dict[str, str]:
+    """The label of each total that is worth a line."""
+    hidden = [key for key in _SHOWN_IF_ANY if totals[key] == ZERO]
+    return {key: label for key, label in TOTAL_LABELS.items() if key not in hidden}
 
 
 def describe(quantity: Quantity, number: Callable[[int], str] = format_count) -> str:

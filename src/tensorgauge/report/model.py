@@ -16,22 +16,11 @@ from tensorgauge.report.figures import (
     gap_blocks,
     in_full,
     settings,
+    shown_totals,
 )
 from tensorgauge.report.model_data import GroupBy, model_data, model_rows
 from tensorgauge.summary import Group, Summary, bytes_by
 
-_LABELS = {
-    "macs": "MACs",
-    "flops": "FLOPs",
-    "transcendentals": "Transcendentals",
-    "parameters": "Parameters",
-    "weight_bytes": "Weights",
-    "state_bytes": "State",
-    "peak_activation_bytes": "Peak activations",
-    "traffic_bytes": "Traffic",
-    "collective_bytes": "Collective traffic",
-}
-_SHOWN_IF_ANY = ("state_bytes", "collective_bytes")
 _LIVE_SHOWN = 4
 
 
@@ -64,8 +53,7 @@ def _blocks(summary: Summary, top: int, by: GroupBy) -> Iterator[Block]:
 def _totals(summary: Summary) -> Table:
     figures = [
         (label, summary.totals[key], key.endswith("bytes"))
-        for key, label in _LABELS.items()
-        if key not in _SHOWN_IF_ANY or summary.totals[key] != ZERO
+        for key, label in shown_totals(summary.totals).items()
     ]
     if summary.totals["state_bytes"] in summary.terms.values():  # one term says it better
         figures = [figure for figure in figures if figure[0] != "State"]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tensorgauge import sym
 from tensorgauge.ir import Shape, TensorType, ops
 from tensorgauge.ir.dtypes import Kind
+from tensorgauge.readers.einsum import Equation, contract_in_turn
 from tensorgauge.readers.relax.objects import integer
 from tensorgauge.sym import Dim
 
@@ -73,29 +74,11 @@ def _matmul(site: Site) -> ops.Op:
 
 
 def _einsum(site: Site) -> ops.Op:
-    """TVM evaluates it as one loop nest over every index."""
-    terms = site.attrs.subscripts.replace(" ", "").partition("->")[0].split(",")
-    if len(terms) > 2:
+    shapes = [site.shape(position) for position in range(site.attrs.subscripts.count(",") + 1)]
+    if len(shapes) > 2:  # TVM evaluates it as one loop nest over every index
         return ops.Opaque("relax.einsum of more than two operands", "algorithm")
-    sizes: dict[str | int, Dim] = {}
-    for position, term in enumerate(terms):
-        before, _, after = term.partition("...")
-        shape = site.shape(position)
-        labels: list[str | int] = [
-            *before,
-            *range(len(before) + len(after) - len(shape), 0),
-            *after,
-        ]
-        for label, size in zip(labels, shape, strict=True):
-            if sizes.get(label, 1) == 1:
-                sizes[label] = size
-    outputs = sym.product(site.result)
-    summed = sym.product(sizes.values()) // outputs if outputs != 0 else 0
-    if len(terms) == 1:
-        return ops.Reduce("sum", outputs, summed, site.kind)
-    if summed == 1:
-        return ops.Elementwise("mul", outputs, site.kind)
-    return ops.Contraction(outputs, 1, 1, summed)
+    operands, result = Equation.parse(site.attrs.subscripts, shapes)
+    return ops.fuse(*contract_in_turn(operands, set(result), site.kind) or [ops.Move()])
 
 
 def _by_axis(layout: str, shape: Shape) -> dict[str, Dim]:

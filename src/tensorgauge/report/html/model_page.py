@@ -13,7 +13,7 @@ from tensorgauge.fit.verdict import LEFT_OUT, memory_terms
 from tensorgauge.quantity import ZERO, add_up
 from tensorgauge.report.dataflow import Dataflow
 from tensorgauge.report.document import Block, Document, Text
-from tensorgauge.report.figures import describe, describe_bytes, gap_blocks, settings
+from tensorgauge.report.figures import describe, describe_bytes, gap_blocks, settings, shown_totals
 from tensorgauge.report.html.blocks import card, render_blocks
 from tensorgauge.report.html.bound_data import bound_data
 from tensorgauge.report.html.formulas import Formulas, digits
@@ -31,17 +31,6 @@ _SCRIPTS = (
     *("roofline", "memory", "arena", "layers", "graph_layout", "graph", "inspector", "model_page"),
 )
 _STYLES = ("model.css", "charts.css", "views.css")
-_TOTALS = {
-    "macs": "MACs",
-    "flops": "FLOPs",
-    "parameters": "Parameters",
-    "weight_bytes": "Weights",
-    "state_bytes": "State",
-    "peak_activation_bytes": "Peak activations",
-    "traffic_bytes": "Traffic",
-    "collective_bytes": "Collective traffic",
-}
-_SHOWN_IF_ANY = ("state_bytes", "collective_bytes")
 _VIEWS = {
     "treemap": "Cost by scope",
     "roofline": "Roofline",
@@ -139,9 +128,9 @@ def _measured(profile: Profile, layers: int) -> list[float | None]:
 
 
 def _totals(summary: Summary, formulas: Formulas) -> Iterator[dict[str, Any]]:
-    for key, label in _TOTALS.items():
+    for key, label in shown_totals(summary.totals).items():
         quantity, is_bytes = summary.totals[key], key.endswith("bytes")
-        if key not in _SHOWN_IF_ANY or quantity != ZERO:
+        if key != "transcendentals":  # the tiles fill one row without it
             text = describe_bytes(quantity) if is_bytes else describe(quantity)
             yield {
                 "key": key,
