@@ -41,8 +41,12 @@ class Builder:
         self._types: dict[tuple[DType, Shape | None], TensorType] = parent._types if parent else {}
         self._ops: dict[Op, Op] = parent._ops if parent else {}
 
-    def body(self, name: str) -> Builder:
-        return Builder(name, self.source, parent=self)
+    def body(self, name: str, *, share_types: bool = True) -> Builder:
+        """A body that is read again must not share: an interned type keeps its symbols' ranges."""
+        body = Builder(name, self.source, parent=self)
+        if not share_types:
+            body._types, body._ops = {}, {}
+        return body
 
     def dimension(self, dimension: Dimension) -> sym.Expr:
         """Declare a symbol that the user can bind. The first declaration of a name holds."""

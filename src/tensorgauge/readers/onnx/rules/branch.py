@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tensorgauge.ir import Builder, Graph, ops
+from tensorgauge.ir import Graph, ops
 from tensorgauge.readers.onnx.cells import Unknown
 from tensorgauge.readers.onnx.proto import GraphProto
 from tensorgauge.readers.onnx.scope import Scope, inline
@@ -31,21 +31,10 @@ def translate_body(
     site: Site, graph: GraphProto, make_inputs: Callable[[Scope], Sequence[Tensor]]
 ) -> Body:
     outer = site.scope
-    scope = Scope(outer.reading, graph, _body_builder(outer.builder, graph.name), outer)
+    scope = Scope(outer.reading, graph, outer.builder.body(graph.name, share_types=False), outer)
     scope.path = outer.path_of(site)
     outputs = scope.run(make_inputs(scope))
     return Body(scope.builder.finish(tensor.value for tensor in outputs), outputs, scope.captured)
-
-
-def _body_builder(outer: Builder, name: str) -> Builder:
-    """Unlike `outer.body`, it interns its own types.
-
-    A loop's body is read again with the same names in other ranges, which equal types would hide.
-    """
-    body = Builder(name, outer.source)
-    body.depth, body.stored, body.dimensions = outer.depth + 1, outer.stored, outer.dimensions
-    body.gaps, body.notes = outer.gaps, outer.notes
-    return body
 
 
 def give_unknown(site: Site, like: Tensor) -> None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
 from tensorgauge import sym
 from tensorgauge.ir import DType, Shape, ops
+from tensorgauge.readers.einsum import Equation, Labelled, contract_in_turn
 from tensorgauge.readers.onnx.rules.elementwise import activation
 from tensorgauge.readers.onnx.shapes import broadcast, same
 from tensorgauge.readers.onnx.site import MICROSOFT, MismatchError, Site, rule
-from tensorgauge.sym import Dim
 
 
 def give_product(
@@ -71,54 +69,12 @@ def square_matrix(site: Site) -> ops.Routine:
 @rule("Einsum")
 def einsum(site: Site) -> ops.Contraction | ops.Reduce | ops.Move | ops.Op:
     """Operands are multiplied from left to right, as onnxruntime does."""
-    terms, arrow, result = site.required("equation").replace(" ", "").partition("->")
-    labelled = [
-        _labels(term, len(tensor.shape))
-        for term, tensor in zip(terms.split(","), site.present(), strict=True)
-    ]
-    sizes: dict[str, Dim] = {}
-    operands: list[set[str]] = []
-    for labels, tensor in zip(labelled, site.present(), strict=True):
-        for label, size in zip(labels, tensor.shape, strict=True):
+    shapes = [tensor.shape for tensor in site.present()]
+    operands, result = Equation.parse(site.required("equation"), shapes)
+    sizes: Labelled = {}
+    for operand in operands:
+        for label, size in operand.items():
             (sizes[label],) = broadcast(site, (sizes.get(label, 1),), (size,))
-        operands.append(
-            {label for label, size in zip(labels, tensor.shape, strict=True) if size != 1}
-        )
-    if not arrow:
-        result = "..." + "".join(sorted(c for c in sizes if c.isalpha() and terms.count(c) == 1))
-    ellipsis_rank = sum(label.isdigit() for label in sizes) if "..." in result else 0
-    output = _labels(result, len(result.replace("...", "")) + ellipsis_rank)
-    site.give(site[0].dtype, (sizes[label] for label in output))
-
-    def extent(labels: set[str]) -> Dim:
-        return sym.product(sizes[label] for label in labels)
-
-    sums: list[ops.Op] = []
-    for index, own in enumerate(operands):
-        elsewhere = set(output).union(*operands[:index], *operands[index + 1 :])
-        if own - elsewhere:
-            sums.append(
-                ops.Reduce(
-                    "sum", extent(own & elsewhere), extent(own - elsewhere), site[0].dtype.kind
-                )
-            )
-            own &= elsewhere
-    products: list[ops.Op] = []
-    left = operands[0]
-    for index, right in enumerate(operands[1:], 2):
-        kept, shared = set(output).union(*operands[index:]), left & right
-        batch, m, n, k = map(extent, (shared & kept, left - right, right - left, shared - kept))
-        products.append(ops.Contraction(batch, m, n, k))
-        left = (left | right) & kept
-    return ops.fuse(*products, *sums) if products or sums else ops.Move()
-
-
-def _labels(term: str, rank: int) -> list[str]:
-    """A label for each axis. Those under the ellipsis are numbered from its end."""
-    if not re.fullmatch(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*", term):
-        raise MismatchError(f"{term!r} is no einsum term")
-    before, ellipsis, after = term.partition("...")
-    hidden = rank - len(before) - len(after)
-    if hidden < 0 or (hidden and not ellipsis):
-        raise MismatchError(f"{term!r} does not fit a tensor of rank {rank}")
-    return [*before, *(str(place) for place in range(hidden, 0, -1)), *after]
+    site.give(site[0].dtype, (sizes[label] for label in result))
+    agreed = [{at: size if size == 1 else sizes[at] for at, size in o.items()} for o in operands]
+    return ops.fuse(*contract_in_turn(agreed, set(result), site[0].dtype.kind) or [ops.Move()])
