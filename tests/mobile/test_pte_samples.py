@@ -26,7 +26,7 @@ def test_no_framework_is_loaded(shared_data):
     paths = [str(shared_data(f"data/mobile/{n}")) for n in ("add.pte", "person_detect.tflite")]
     script = (
         "import sys, tensorgauge; [tensorgauge.analyze(path) for path in sys.argv[1:]];"
-        "assert not {'torch', 'executorch', 'ai_edge_litert', 'sympy'} & set(sys.modules)"
+        "assert not {'torch', 'executorch', 'ai_edge_litert', 'sympy', 'numpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, *paths], check=True)
 

@@ -1,4 +1,7 @@
-"""FlatBuffers tables with every offset checked, which the `flatbuffers` runtime leaves undone."""
+"""FlatBuffers tables with every offset checked.
+
+The `flatbuffers` package checks none, and importing it loads numpy wherever that is installed.
+"""
 
 from __future__ import annotations
 
@@ -9,24 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from flatbuffers import number_types, table
-
 from tensorgauge import limits
 from tensorgauge.errors import InputError
 
 _Item = TypeVar("_Item")
 
-# By struct code.
-_SCALARS = {
-    "b": number_types.Int8Flags,
-    "B": number_types.Uint8Flags,
-    "H": number_types.Uint16Flags,
-    "i": number_types.Int32Flags,
-    "I": number_types.Uint32Flags,
-    "q": number_types.Int64Flags,
-    "Q": number_types.Uint64Flags,
-    "d": number_types.Float64Flags,
-}
+_SCALARS = {code: struct.Struct(f"<{code}") for code in "bBHiIqQd"}
 _LONGEST_TEXT = 1 << 20
 _LONGEST_LIST = 2 * limits.MAX_NODES
 # Tables may share a list, so a small file can describe a vast tree. Reading is rationed.
@@ -100,16 +91,17 @@ class Region:
 class Table:
     """Fields go by their number in the schema, from 0. A union takes two: its type, its value."""
 
-    __slots__ = ("_region", "_table")
+    __slots__ = ("_position", "_region", "_vtable", "_vtable_size")
 
     def __init__(self, region: Region, position: int) -> None:
         region.check(position, 4, "a table")
-        self._region, self._table = region, table.Table(region.data, position)
+        self._region, self._position = region, position
         vtable = position - self._read("i", position)
         size = self._read("H", vtable)
         if size < 4 or size % 2:
             raise corrupt(f"the table at byte {position:,} has no valid list of fields")
         region.check(vtable, size, "a table's list of fields")
+        self._vtable, self._vtable_size = vtable, size
 
     def number(self, field: int, code: str, default: int = 0) -> Any:
         """A scalar, whose type is given as a struct code."""
@@ -117,7 +109,7 @@ class Table:
         return default if position is None else self._read(code, position)
 
     def numbers(self, field: int, code: str, most: int = _LONGEST_LIST) -> tuple[Any, ...]:
-        start, count = self._vector(field, _SCALARS[code].bytewidth, most)
+        start, count = self._vector(field, _SCALARS[code].size, most)
         return struct.unpack_from(f"<{count}{code}", self._region.data, start)
 
     def text(self, field: int) -> str:
@@ -138,12 +130,13 @@ class Table:
         return [Table(self._region, self._follow(start + 4 * index)) for index in range(count)]
 
     def _field(self, field: int) -> int | None:
-        offset = self._table.Offset(4 + 2 * field)
-        return self._table.Pos + offset if offset else None
+        entry = 4 + 2 * field  # an older writer's table ends before the newer fields
+        offset = self._read("H", self._vtable + entry) if entry < self._vtable_size else 0
+        return self._position + offset if offset else None
 
     def _read(self, code: str, position: int) -> Any:
-        self._region.check(position, _SCALARS[code].bytewidth, "a field")
-        return self._table.Get(_SCALARS[code], position)
+        self._region.check(position, _SCALARS[code].size, "a field")
+        return _SCALARS[code].unpack_from(self._region.data, position)[0]
 
     def _follow(self, position: int) -> int:
         return position + int(self._read("I", position))
