@@ -204,3 +204,42 @@ def test_reading_a_shape_needs_no_copy(layout):
     then(builder, ops.Elementwise("add", 4), [sizes, sizes], (4,))
     data = layout(builder).json
     assert (data["transitions"], data["tensors"][-1]["bytes"]) == ([], 16)
+
+
+@pytest.mark.parametrize("builder", [lambda: relu((70000, 70000)), dynamic])
+def test_a_partial_sum_is_no_total(layout, builder):
+    data = layout(builder()).json
+    assert data["total_bytes"] is None
+    assert not data["optimal"]
+    assert not data["shared_objects"]["optimal"]
+    assert "proved" not in layout(builder(), text=True).out
+
+
+def test_the_largest_value_is_only_a_bound_beside_a_gap(layout):
+    builder = Builder("m", "test")
+    relu([builder.dimension(Dimension(name)) for name in "ab"], builder=builder)
+    assert "at most" in layout(builder, "--max", "a").json["notes"][0]
+    assert "at most" not in layout(builder, "--max", "a", "--dim", "b=2").json["notes"][0]
+
+
+def test_a_difference_of_dimensions_counts_at_its_largest(layout):
+    builder = Builder("m", "test")
+    start, end = (builder.dimension(Dimension(name, hi=100)) for name in ("start", "end"))
+    relu((end - start + 100, 4), builder=builder)
+    assert layout(builder).json["tensors"][0]["shape"] == [199, 4]
+
+
+def test_a_weight_stored_in_two_shapes_has_two_names(layout):
+    builder = table(10)
+    lookup = builder.nodes[0]
+    turned = then(builder, ops.Move(), lookup.inputs[:1], (384, 10))
+    then(builder, ops.Contraction(1, 7, 10, 384), [*lookup.outputs, turned], (7, 10))
+    shapes = {tensor["name"]: tensor["shape"] for tensor in layout(builder).json["tensors"]}
+    assert (shapes["table"], shapes["table#2"]) == ([10, 384], [384, 10])
+
+
+def test_an_unknown_shape_is_not_a_missing_kernel(layout):
+    builder = Builder("m", "test")
+    x = builder.value("x", F32, None, "input")
+    then(builder, ops.Opaque("Relu", "unknown-shape"), [x], None, "Relu")
+    assert {gap["kind"] for gap in layout(builder).json["gaps"]} == {"unknown-shape"}

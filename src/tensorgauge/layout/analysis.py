@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal
 
 from tensorgauge import sym
@@ -21,7 +22,8 @@ Verdict = Literal["placeable", "unplaceable", "cannot-tell"]
 Held = tuple[Tensor, Choice]  # a tensor, or a copy of it in another choice
 
 _BACKEND_DTYPES = ("bool", "uint8", "int8", "int32", "int64", "float16", "float32", "float64")
-_OPEN_SIZES = ("unknown-shape", "unknown-dtype", "unbounded-dimension")
+_MOST_VARYING = 8
+_OPEN_SIZES = ("unknown-shape", "unknown-dtype", "unbounded-dimension", "delegate")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +50,15 @@ class Layout:
         return any(gap.kind in _OPEN_SIZES for gap in self.gaps)
 
     @property
+    def complete(self) -> bool:
+        """Whether the totals cover every tensor, at its full size."""
+        return not (self.sizes_are_open or self.assignment.unplaceable)
+
+    @property
     def verdict(self) -> Verdict:
         if self.assignment.unplaceable or self.broken_in_file:
             return "unplaceable"
-        unread = any(gap.kind == "delegate" for gap in self.gaps)
-        return "cannot-tell" if self.sizes_are_open or unread else "placeable"
+        return "cannot-tell" if self.sizes_are_open else "placeable"
 
 
 class Placement:
@@ -137,9 +143,17 @@ class _Sizer:
     def _size(self, dim: Dim) -> int:
         if isinstance(dim, int):
             return dim
-        if dim not in self._sizes:  # a size such as 512 - n is largest where n is least
-            self._sizes[dim] = max(_value(dim, self._highs), _value(dim, self._lows), 0)
+        if dim not in self._sizes:
+            self._sizes[dim] = max(0, *(_value(dim, corner) for corner in self._corners(dim)))
         return self._sizes[dim]
+
+    def _corners(self, dim: Dim) -> Iterator[Mapping[str, int]]:
+        """A size such as end - start is largest with one dimension high and another low."""
+        yield from (self._highs, self._lows)
+        varying = [n for n in sym.symbols_of(dim) if self._lows.get(n) != self._highs.get(n)]
+        for count in range(1, len(varying) if len(varying) <= _MOST_VARYING else 2):
+            for low in combinations(varying, count):
+                yield {**self._highs, **{name: self._lows[name] for name in low}}
 
 
 def _value(dim: Dim, sizes: Mapping[str, int]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,7 +31,20 @@ def extract(graph: Graph) -> Extraction:
     scope = {value: extractor.new(value) for value in graph.inputs}
     problem.inputs = list(scope.values())
     problem.outputs = [tensor for tensor in extractor.run(graph, scope) if tensor]
+    _name_apart(problem.tensors())
     return Extraction(problem, extractor.refusals, extractor.channels_last)
+
+
+def _name_apart(tensors: list[Tensor]) -> None:
+    """A weight may be stored in two shapes, and a body opened twice. Reports go by name."""
+    taken, seen = {tensor.name for tensor in tensors}, Counter[str]()
+    for tensor in tensors:
+        name = tensor.name
+        seen[name] += 1
+        if seen[name] > 1:
+            while f"{name}#{seen[name]}" in taken:
+                seen[name] += 1
+            tensor.name = f"{name}#{seen[name]}"
 
 
 class _Extractor:
@@ -107,6 +121,8 @@ class _Extractor:
             found = []  # it reads only sizes
         before, after = ([t.shape or () for t in tensors if t] for tensors in (found, outputs))
         name, constraint, refusal = find_kernel(node, before, after, self._edge)
+        if isinstance(node.op, ops.Opaque) and node.op.gap == "unknown-shape":
+            refusal = ""  # which kernel it needs is not known
         if refusal:
             self.refusals.append(Gap("no-vulkan-kernel", refusal, (node.name,)))
         operands = []

@@ -20,6 +20,9 @@ _LEFT_OUT = (
     "These are bytes, not speed. Left out: the driver's own padding, staging buffers, kernels' "
     "scratch space, and the forms in which kernels repack weights."
 )
+_PARTIAL = (
+    "The sums are partial: they cover only the tensors that have a choice, at the sizes shown."
+)
 
 
 class Search(NamedTuple):
@@ -45,7 +48,7 @@ def layout_document(layout: Layout, search: Search | None = None) -> Document:
 def _blocks(layout: Layout, search: Search | None) -> Iterator[Block]:
     yield from _verdict(layout)
     if search:
-        yield from _search(search)
+        yield from _search(search, layout)
     yield from _failures("No valid choice", layout.assignment.unplaceable, layout)
     yield from _failures("The file's own choice is past a limit", layout.broken_in_file, layout)
     yield _memory(layout)
@@ -88,8 +91,13 @@ def _verdict(layout: Layout) -> Iterator[Text]:
         yield Text(f"{count} no Vulkan kernel and would run on the CPU.", "warning")
 
 
-def _search(search: Search) -> Iterator[Text]:
-    if search.unlimited:
+def _search(search: Search, layout: Layout) -> Iterator[Text]:
+    if layout.sizes_are_open and search.unlimited:
+        yield Text(f"No known size bounds {search.name}, but a gap may.", "warning")
+    elif layout.sizes_are_open and search.size is not None:
+        most = f"at most {search.size:,}, since a gap may lower it"
+        yield Text(f"Largest {search.name} that can be placed: {most}", "warning")
+    elif search.unlimited:
         yield Text(f"No limit of the device bounds {search.name}.", "good")
     elif search.size is None:
         yield Text(f"No value of {search.name} can be placed.", "bad")
@@ -122,10 +130,9 @@ def _memory(layout: Layout) -> Table:
         ("Weights and state", layout.stored_bytes),
         ("Total", layout.total_bytes),
     ]
-    partial = layout.assignment.unplaceable or layout.verdict == "cannot-tell"
     rows = [(name, format_bytes(size), f"{size:,}") for name, size in terms]
     columns = [Column(""), Column("", "number"), Column("", "number")]
-    return Table("GPU memory, at least" if partial else "GPU memory", columns, rows)
+    return Table("GPU memory" if layout.complete else "GPU memory, at least", columns, rows)
 
 
 def _by_choice(layout: Layout) -> Table:
@@ -144,8 +151,8 @@ def _by_choice(layout: Layout) -> Table:
 def _proof(layout: Layout) -> Text:
     assignment = layout.assignment
     cost = f"Padded and copied bytes come to {assignment.cost_bytes:,}"
-    if layout.verdict != "placeable":
-        cost = f"For what could be placed, {cost.lower()}"
+    if not layout.complete:
+        return Text(f"{cost}. {_PARTIAL}")
     if assignment.optimal:
         return Text(f"{cost}, which is proved optimal.")
     return Text(f"{cost}: not proved optimal, and at least {assignment.lower_bound_bytes:,}.")
@@ -211,19 +218,19 @@ def _data(layout: Layout, search: Search | None) -> dict[str, Any]:
         },
         "dims": {**graph.bound, **layout.sizes},
         "largest": {search.name: search.size} if search and search.size is not None else {},
-        "total_bytes": layout.total_bytes,
+        "total_bytes": layout.total_bytes if layout.complete else None,
         "stored_bytes": layout.stored_bytes,
         "shared_objects": {
             "total_bytes": layout.objects.total_bytes,
             "lower_bound_bytes": layout.objects.lower_bound_bytes,
-            "optimal": layout.objects.optimal,
+            "optimal": layout.complete and layout.objects.optimal,
             "sizes": list(layout.objects.object_sizes),
         },
         "tensor_bytes": assignment.tensor_bytes,
         "transition_bytes": assignment.transition_bytes,
         "cost_bytes": assignment.cost_bytes,
         "lower_bound_bytes": assignment.lower_bound_bytes,
-        "optimal": assignment.optimal,
+        "optimal": layout.complete and assignment.optimal,
         "unplaceable": [_failure_data(failure, layout) for failure in assignment.unplaceable],
         "broken_in_file": [_failure_data(failure, layout) for failure in layout.broken_in_file],
         "transitions": [
@@ -239,7 +246,11 @@ def _data(layout: Layout, search: Search | None) -> dict[str, Any]:
         ],
         "tensors": [_tensor_data(tensor, layout) for tensor in layout.tensors],
         "gaps": [gap.to_dict() for gap in layout.gaps],
-        "notes": [*(text.text for text in (_search(search) if search else ())), *_notes(layout)],
+        "notes": [
+            *(text.text for text in (_search(search, layout) if search else ())),
+            *(() if layout.complete else (_PARTIAL,)),
+            *_notes(layout),
+        ],
     }
 
 
