@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tensorgauge.devices.vulkan import find_vulkan_device
+from tensorgauge.devices.vulkan import BUILTIN, find_vulkan_device
 from tensorgauge.errors import InputError, UsageError
 
 GPU = """GPU{number}:
@@ -93,17 +93,46 @@ def test_a_profile_guarantees_the_least_of_its_alternatives(read):
     assert "sets no maxStorageBufferRange" in device.notes[0]
 
 
+def test_a_profile_has_the_limits_of_those_that_it_requires(read):
+    profiles = {
+        "new": {"capabilities": ["extra"], "profiles": ["old", "elsewhere"]},
+        "old": {"capabilities": ["base"], "profiles": ["new"]},
+    }
+    device = read({"capabilities": {"base": LIMITS, "extra": {}}, "profiles": profiles})
+    assert (device.name, device.texture_limits[0], device.buffer_bytes) == ("new", 2048, 2**28)
+
+
+def test_typed_limits_may_be_below_the_specifications(read):
+    with pytest.warns(UserWarning, match="that Vulkan requires"):
+        device = read("maxImageDimension3D = 64\nmaxStorageBufferRange = 4096")
+    assert (device.texture_limits, device.buffer_bytes) == ((64,) * 3, 4096)
+
+
+def test_devices_stay_apart_without_headings(read):
+    filtered = "".join(line for line in TEXT.splitlines(keepends=True) if "\t" in line)
+    assert [read(filtered, gpu).name for gpu in (0, 1)] == ["soft", "Phone (TM) 1"]
+
+
+def test_the_devices_command_names_them(cli):
+    listing = cli("devices").out
+    assert "layout --device" in listing
+    assert all(name in listing for name in BUILTIN)
+    assert "layout --device" in cli("devices", "vulkan-minimum").err
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         ("GPU0:\n\tdeviceName = x\n", "without --summary"),
         (TEXT[: TEXT.rindex("maxStorage")], "cut off"),
-        (TEXT[: TEXT.rindex("0xffffffff")] + "13421", "below the 134,217,728"),
+        (TEXT[: TEXT.rindex("0xffffffff")] + "13421", "cut off"),
+        (TEXT[: TEXT.rindex("0x80000000") + 5], "cut off"),
+        (TEXT.replace("2048", "0"), "is 0"),
         (TEXT.replace("2048", "big"), "not a whole number"),
         (json.dumps(LIMITS)[:-3], "not valid JSON"),
         ({"capabilities": {}, "profiles": {"P": {"capabilities": ["x"]}}}, "capability 'x'"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_bad_reports(read, content, cause):
     with pytest.raises(InputError, match=rf"gpu\.txt.*{cause}"):

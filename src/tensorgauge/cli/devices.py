@@ -10,7 +10,7 @@ from tensorgauge import files
 from tensorgauge.cli import DONE
 from tensorgauge.cli.messages import progress
 from tensorgauge.cli.output import add_output_arguments, emit
-from tensorgauge.devices import builtin_devices, find_device
+from tensorgauge.devices import builtin_devices, find_device, vulkan
 from tensorgauge.errors import UsageError
 from tensorgauge.report import formats
 from tensorgauge.report.devices import devices_document
@@ -35,6 +35,11 @@ def run(args: argparse.Namespace) -> int:
         return _measure(args)
     if args.threads is not None:
         raise UsageError("--threads goes with --measure")
+    if args.device in vulkan.BUILTIN:
+        raise UsageError(
+            f"{args.device} is a set of Vulkan limits, for `tensorgauge layout --device`; "
+            "`tensorgauge devices` alone lists them"
+        )
     devices = [find_device(args.device)] if args.device else builtin_devices()
     emit(devices_document(devices), args)
     return DONE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ _HALF = ("shaderFloat16", "storageBuffer16BitAccess")
 _GUARANTEED = {_TEXTURE: SPEC_MINIMUM.texture_limits[0], _BUFFER: SPEC_MINIMUM.buffer_bytes}
 _NUMBERS = (_TEXTURE, _BUFFER, _ALLOCATION, *_HALF)
 _KEYS = (*_NUMBERS, "deviceName", "deviceType")
+_ONCE_PER_DEVICE = (_TEXTURE, _BUFFER, "deviceName", "deviceType")
 _SETTING = re.compile(rf"\b({'|'.join(_KEYS)})\s*[=:]\s*(.*)")
 _HEADING = re.compile(r"\W*GPU ?\d+:?\s*")
 
@@ -51,8 +53,11 @@ def _device(name: str, facts: Facts, source: str, notes: list[str]) -> VulkanDev
             raise InputError(f"states no {key} for {name}; is the report cut off?")
         if key not in facts:
             notes.append(f"The profile sets no {key}, so the specification's {least:,} applies.")
+        elif facts[key] == 0:
+            raise InputError(f"{key} is 0 for {name}")
         elif facts[key] < least:
-            raise InputError(f"{key} is {facts[key]:,}, below the {least:,} that Vulkan requires")
+            notes.append(f"{key} is {facts[key]:,}, below the {least:,} that Vulkan requires.")
+            warnings.warn(f"{source}: {notes[-1]}", stacklevel=2)
     limits = _GUARANTEED | facts
     side = limits[_TEXTURE]
     half = all(facts.get(key) for key in _HALF)
@@ -68,12 +73,18 @@ def _is_software(facts: Facts) -> bool:
 
 def _from_text(text: str) -> list[Facts]:
     found: list[Facts] = [{}]
-    for line in text.splitlines():
+    lines = text.splitlines()
+    last = _SETTING.search(text.rpartition("\n")[2])
+    if last and "VULKANINFO" in text:  # the tool ends every line; a person may not
+        raise InputError(f"is cut off in the middle of {last[1]}")
+    # Where the headings were filtered out, a setting that comes again starts the next device.
+    once = (_TEXTURE, _BUFFER) if any(map(_HEADING.fullmatch, lines)) else _ONCE_PER_DEVICE
+    for line in lines:
         if _HEADING.fullmatch(line):
             found.append({})
         elif match := _SETTING.search(line):
             key, value = match[1], match[2].strip()
-            if key in (_TEXTURE, _BUFFER) and key in found[-1]:  # the headings were filtered out
+            if key in once and key in found[-1]:
                 found.append({})
             found[-1].setdefault(key, _number(key, value) if key in _NUMBERS else value)
     return [facts for facts in found if _TEXTURE in facts or _BUFFER in facts]
@@ -88,17 +99,16 @@ def _from_json(text: str) -> list[Facts]:
         return [_gather(device) for device in data]
     profiles, capabilities = data.get("profiles"), data.get("capabilities")
     if isinstance(profiles, dict) and isinstance(capabilities, dict) and profiles:
-        return [_profile(name, profile, capabilities) for name, profile in profiles.items()]
+        return [_profile(name, profiles, capabilities) for name in profiles]
     devices = data.get("devices")  # as Android's vkjson has them
     return [_gather(device) for device in (devices if isinstance(devices, list) else [data])]
 
 
-def _profile(name: str, profile: Any, capabilities: dict[str, Any]) -> Facts:
+def _profile(name: str, profiles: dict[str, Any], capabilities: dict[str, Any]) -> Facts:
     """A device has all the listed capabilities; of a nested list it has at least one."""
-    if not isinstance(profile, dict) or not isinstance(profile.get("capabilities"), list):
-        raise InputError(f"profile {name!r} lists no capabilities")
-    facts: Facts = {"profile": True, "deviceName": profile.get("label", name)}
-    for entry in profile["capabilities"]:
+    entries = list(_capabilities(name, profiles))
+    facts: Facts = {"profile": True, "deviceName": profiles[name].get("label", name)}
+    for entry in entries:
         names = [str(item) for item in (entry if isinstance(entry, list) else [entry])]
         for missing in (item for item in names if item not in capabilities):
             raise InputError(f"profile {name!r} needs capability {missing!r}, which is not there")
@@ -108,6 +118,21 @@ def _profile(name: str, profile: Any, capabilities: dict[str, Any]) -> Facts:
                 values = [option[key] for option in options]
                 facts[key] = max(min(values), facts.get(key, 0)) if key in _NUMBERS else values[0]
     return facts
+
+
+def _capabilities(name: str, profiles: dict[str, Any]) -> Iterator[Any]:
+    """A profile's own, and those of the profiles in the file that it requires."""
+    pending, seen = [name], set()
+    while pending:
+        if (current := pending.pop()) in seen or current not in profiles:
+            continue
+        seen.add(current)
+        profile = profiles[current]
+        if not isinstance(profile, dict) or not isinstance(profile.get("capabilities"), list):
+            raise InputError(f"profile {current!r} lists no capabilities")
+        yield from profile["capabilities"]
+        if isinstance(profile.get("profiles"), list):
+            pending += map(str, profile["profiles"])
 
 
 def _gather(data: Any) -> Facts:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tensorgauge.devices import Device, Figure
+from tensorgauge.devices import Device, Figure, vulkan
 from tensorgauge.report.document import Block, Column, CsvCell, Document, Table, Text
 from tensorgauge.units import format_bytes
 
@@ -49,6 +49,18 @@ def _overview(devices: Sequence[Device]) -> Iterator[Block]:
     )
     listed = [(str(number), source) for source, number in sources.items()]
     yield Table("Sources", [Column("", "number"), Column("")], listed)
+    yield _vulkan()
+
+
+def _vulkan() -> Table:
+    columns = [Column("Name"), Column("Textures"), Column("Buffer", "number"), Column("Source")]
+    rows = [
+        (d.name, "x".join(map(str, d.texture_limits)), format_bytes(d.buffer_bytes), d.source)
+        for d in vulkan.BUILTIN.values()
+    ]
+    return Table(
+        "Vulkan limits for `layout --device`, which also takes a vulkaninfo file", columns, rows
+    )
 
 
 def _details(device: Device) -> Iterator[Block]:
