@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensorgauge.devices.vulkan import EXECUTORCH
-from tensorgauge.errors import UsageError
+from tensorgauge.errors import GapWarning, UsageError
 from tensorgauge.layout.choices import TEXTURES, options_for
 
 pytest.importorskip("executorch")
@@ -110,3 +110,23 @@ def test_spec_attributes():
     assert vulkan.get_node_spec_attr(several, "mark", return_first=False) == [1, 2]
     with pytest.raises(UsageError, match="SpecPropPass"):
         vulkan.get_node_spec_attr(node_of(), "mark")
+
+
+def test_callers_catch_what_the_backends_helpers_raise():
+    with pytest.raises(RuntimeError):
+        vulkan.required_image_extents((4,), VkMemoryLayout.DEFAULT_LAYOUT)
+    with pytest.raises(AssertionError):
+        vulkan.within_buffer_limit(node_of(), 10)
+    with pytest.raises(RuntimeError, match="gives no tensor"):
+        vulkan.set_node_spec_attr(node_of(spec=None), "mark", 1)
+
+
+def test_a_spec_decides_where_the_value_is_none():
+    assert vulkan.is_tensor_node(node_of(val=None, spec=TensorSpec.from_tensor(torch.ones(2))))
+
+
+def test_a_size_with_no_bound_is_not_guessed_in_silence():
+    rows = ({0: torch.export.Dim("rows")},)
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(3, 4),), dynamic_shapes=rows)
+    with pytest.warns(GapWarning, match="no upper bound"):
+        assert vulkan.within_buffer_limit(next(iter(program.graph.nodes)), 13)

@@ -13,7 +13,7 @@ pytest.importorskip("executorch")
 
 import torch
 from executorch.backends.vulkan import op_registry, utils
-from executorch.exir import ExecutorchBackendConfig
+from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, Verifier, greedy
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.runtime import Runtime
@@ -119,6 +119,28 @@ def test_tagging_a_plain_edge_program():
     torch.testing.assert_close(result, model(*inputs), rtol=1e-3, atol=1e-3)
     with pytest.raises(UsageError, match="to_edge"):
         vulkan.tag_layouts(torch.export.export(torch.nn.ReLU(), inputs))
+
+
+class Branching(torch.nn.Module):
+    def forward(self, x, flag):
+        pooled = torch.nn.functional.avg_pool2d(x, 2)
+        return torch.cond(flag, torch.sin, torch.cos, (pooled @ pooled,))
+
+
+def test_tagging_reaches_bodies_and_can_be_repeated():
+    inputs = (torch.ones(1, 3, 6, 6), torch.tensor(True))
+    edge = to_edge(torch.export.export(Branching(), inputs))
+    first = vulkan.tag_layouts(edge)
+    modules = list(edge.exported_program().graph_module.modules())
+    nodes = [node for module in modules for node in module.graph.nodes]
+    (sine,) = (node for node in nodes if "sin" in node.name)
+    assert vulkan.get_node_storage_type(sine) is not None
+    assert first.transitions > 0
+    assert vulkan.tag_layouts(edge) == first
+    assert sum(len(module.graph.nodes) for module in modules) == len(nodes)
+    assert torch.equal(run(edge.to_executorch().buffer, inputs)[0], Branching()(*inputs))
+    with pytest.raises(UsageError, match="three positive"):
+        vulkan.tag_layouts(edge, 2048)
 
 
 def test_lowering_writes_our_choices_into_the_file(tmp_path):

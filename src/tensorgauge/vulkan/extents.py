@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
@@ -15,9 +16,9 @@ from executorch.exir.sym_util import eval_upper_bound
 from torch.fx import Node
 
 from tensorgauge.devices.vulkan import EXECUTORCH
-from tensorgauge.errors import UsageError
+from tensorgauge.errors import GapWarning
 from tensorgauge.layout.choices import BLOCKED, MAX_TEXTURE_RANK, TEXTURES, Choice, image_extents
-from tensorgauge.vulkan.nodes import tensors_of
+from tensorgauge.vulkan.nodes import HelperError, tensors_of
 
 ImageExtents = tuple[int, int, int]
 
@@ -53,7 +54,7 @@ all_memory_layouts = {LAYOUTS[choice] for choice in TEXTURES}
 def required_image_extents(sizes: Sequence[int], layout: VkMemoryLayout) -> ImageExtents:
     """The texels that a tensor needs. Above rank 4 they mean nothing: no texture holds it."""
     if layout not in _WITH_EXTENTS:
-        raise UsageError(f"{layout!r} is not the layout of a texture")
+        raise HelperError(f"{layout!r} is not the layout of a texture")
     return image_extents(sizes, _WITH_EXTENTS[layout])
 
 
@@ -88,15 +89,21 @@ def possible_node_memory_layouts(node: Node, texture_limits: ImageExtents) -> se
 
 def upper_bound(size: Any) -> int:
     """As ExecuTorch plans for it: a size with no bound counts as that of the example input."""
-    return (
-        size
-        if type(size) is int
-        else int(eval_upper_bound(size) if hasattr(size, "node") else size)
-    )
+    if not hasattr(size, "node"):
+        return int(size)
+    bound = int(eval_upper_bound(size))
+    if not size.node.shape_env.bound_sympy(size.node.expr).upper.is_Integer:
+        warnings.warn(
+            "a dynamic size has no upper bound, so the example input's is taken; "
+            "give its torch.export.Dim a max",
+            GapWarning,
+            stacklevel=2,
+        )
+    return bound
 
 
 def _shapes(node: Node) -> list[tuple[int, ...]]:
     tensors = tensors_of(node)
     if tensors is None:
-        raise UsageError(f"node {node} gives no tensor")
+        raise HelperError(f"node {node} gives no tensor")
     return [tuple(map(upper_bound, tensor.shape)) for tensor in tensors]

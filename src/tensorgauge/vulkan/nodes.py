@@ -12,6 +12,10 @@ from torch.fx import Node
 from tensorgauge.errors import UsageError
 
 
+class HelperError(UsageError, AssertionError, RuntimeError):
+    """The backend's own helpers raise one of the last two, so their callers catch those."""
+
+
 def is_get_attr_node(node: Node) -> bool:
     return isinstance(node, Node) and node.op == "get_attr"
 
@@ -45,7 +49,7 @@ def tensors_of(node: Node) -> list[Any] | None:
     """The node's tensors or their specs, either of which has a shape and a dtype."""
     if not isinstance(node, Node):
         return None
-    held = node.meta.get("val", node.meta.get("spec"))
+    held = node.meta.get("spec") if node.meta.get("val") is None else node.meta["val"]
     listed = list(held) if isinstance(held, list | tuple) else [held]
     return listed if all(isinstance(item, torch.Tensor | TensorSpec) for item in listed) else None
 
@@ -82,7 +86,8 @@ def get_node_memory_layout(node: Node) -> Any:
 def _spec(node: Node) -> Any:
     spec = node.meta.get("spec")
     if not isinstance(spec, TensorSpec | list | tuple):
-        raise UsageError(
-            f"node {node.name!r} has no TensorSpec; run ExecuTorch's SpecPropPass first"
+        cause = (
+            "it gives no tensor" if "spec" in node.meta else "run ExecuTorch's SpecPropPass first"
         )
+        raise HelperError(f"node {node.name!r} has no TensorSpec: {cause}")
     return spec

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from tensorgauge.vulkan.extents import LAYOUTS, STORAGE_TYPES, ImageExtents, upp
 from tensorgauge.vulkan.nodes import tensors_of
 
 Device = str | os.PathLike[str] | ImageExtents
+_OUR_COPY = "tensorgauge_transition"  # so that tagging again replaces it
 _STORED_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
 
@@ -50,7 +51,12 @@ def tag_layouts(program: Any, device: Device = EXECUTORCH.name) -> Tagging:
     else:
         programs = [program]
     limits = resolve_device(device)
-    taggers = [Tagger(*_module_and_stored(each), limits) for each in programs]
+    taggers = [
+        Tagger(module, stored if module is top else set(), limits)
+        for top, stored in map(_module_and_stored, programs)
+        for module in top.modules()  # with the bodies of cond, map and scan
+        if isinstance(module, GraphModule)
+    ]
     for tagger in taggers:
         tagger.apply()
     assignments = [tagger.assignment for tagger in taggers]
@@ -65,7 +71,8 @@ def tag_layouts(program: Any, device: Device = EXECUTORCH.name) -> Tagging:
 def resolve_device(device: Device) -> VulkanDevice:
     if isinstance(device, str | os.PathLike):
         return find_vulkan_device(os.fspath(device))
-    if len(device) != 3 or not all(isinstance(limit, int) and limit > 0 for limit in device):
+    three = isinstance(device, Sequence) and len(device) == 3
+    if not three or not all(isinstance(limit, int) and limit > 0 for limit in device):
         raise UsageError(f"texture limits are three positive integers, not {device!r}")
     return replace(EXECUTORCH, name=f"limits {tuple(device)}", texture_limits=(*device,))
 
@@ -100,6 +107,7 @@ class Tagger:
         self._problem = Problem()
         self._tensors: dict[Node, list[Tensor]] = {}
         self._references: list[Tensor] = []
+        self._old_copies: list[Node] = []
         self._nodes: dict[Step, Node] = {}
         self._options: dict[Tensor, Options] = {}
         self._sized: dict[tuple[Any, tuple[int, ...]], tuple[DType, Options]] = {}
@@ -110,6 +118,10 @@ class Tagger:
     def _add(self, node: Node) -> None:
         values = None if node.op == "output" or _is_reference(node) else tensors_of(node)
         if not values:
+            return
+        if node.meta.get(_OUR_COPY) and node.args[0] in self._tensors:
+            self._old_copies.append(node)
+            self._tensors[node] = self._tensors[node.args[0]]
             return
         if node.target is operator.getitem and node.args[0] in self._tensors:
             self._tensors[node] = [self._tensors[node.args[0]][node.args[1]]]
@@ -179,6 +191,10 @@ class Tagger:
                 spec.vk_storage_type, spec.vk_memory_layout = STORAGE_TYPES[choice], LAYOUTS[choice]
                 spec.etvk_node_repr = TensorRepr(STORAGE_TYPES[choice], LAYOUTS[choice])
 
+        for copy in self._old_copies:
+            del self._tensors[copy]
+            copy.replace_all_uses_with(copy.args[0])
+            self._module.graph.erase_node(copy)
         choice_of = self.assignment.choice_of
         for node, tensors in self._tensors.items():
             tag(node, [choice_of[tensor] for tensor in tensors])
@@ -200,7 +216,7 @@ class Tagger:
     def _clone(self, source: Node, user: Node) -> Node:
         with self._module.graph.inserting_before(user):
             clone = self._module.graph.call_function(exir_ops.edge.aten.clone.default, (source,))
-        clone.meta["val"] = source.meta["val"]
+        clone.meta.update({"val": source.meta["val"], _OUR_COPY: True})
         return clone
 
 
