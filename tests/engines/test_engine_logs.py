@@ -189,7 +189,7 @@ def test_a_listing_repeated_by_the_inspector_is_one_engine(save, engines):
         ('{"Layers": [{"Name": "a"', "cut off"),
         ('{"model_type": "bert"}', "neither"),
         ('{"Layers": []}', "no layers"),
-        ('{"Layers": [{"Name": "a"}, 7]}', "layer 2"),
+        ('{"Layers": "a"}', "neither"),
         (b"ftrt\0\0\0\0", "serialized engine"),
         ("", "empty"),
     ],
@@ -213,6 +213,8 @@ def test_megabyte_lines(save, unit, recwarn):
         "Layer(T): n, Tactic: 0, %s",
         "Name: n, LayerType: T, Inputs: [%s], Outputs: []",
         "%s: 1ms",
+        "Precision: FP32%s",
+        "&&&& RUNNING %s",
     ]
     for pattern in around:
         noise = f"{TRTEXEC}{pattern % long}\n"

@@ -57,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_arguments(parser)
 
 
+@collector_paused()
 def run(args: argparse.Namespace) -> int:
     path: Path = args.file or args.log_file
     profiles = [Path(name) for name in args.profile if name]  # the old script's default is ""
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     dims = {name: sizes[0] for name, sizes in parse_settings("--dim", args.dim).items()}
     options = ReadOptions(dims, parse_settings("--input", args.input))
     files.read_head(path)
-    with progress(f"Reading {path.name}", path.stat().st_size) as update, collector_paused():
+    with progress(f"Reading {path.name}", path.stat().st_size) as update:
         file = EngineFile(path, profiles, update)
         positions = _wanted(args, len(file))
         graphs = zip(positions, file.graphs(positions, options), strict=True)

@@ -38,6 +38,7 @@ def find_findings(layers: Sequence[EngineLayer], total_ms: float | None) -> list
 def _findings(layers: Sequence[EngineLayer], total_ms: float | None) -> Iterator[Finding]:
     precisions = {layer.precision for layer in layers}
     reduced = " and ".join(name for name in _REDUCED if name in precisions)
+    allowed = layers[0].detail("allowed_precisions").split(",") if layers else []
     for layer in layers:
         if isinstance(layer.node.op, ops.Alloc):
             continue
@@ -46,19 +47,30 @@ def _findings(layers: Sequence[EngineLayer], total_ms: float | None) -> Iterator
         elif is_reformat(layer.node):
             if layer.time_ms is None or layer.time_ms > COSTLY_SHARE * (total_ms or 0):
                 yield _reformat(layer, layers)
-        elif reduced and layer.precision == "float32" and not _reduces_inside(layer):
-            advice = (
-                "Add --fp16 if the build lacks it, and look for a precision constraint, a "
-                "missing Q/DQ pair or a plugin without the narrower type."
-            )
-            yield Finding("fp32-layer", layer, f"float32 in an engine that uses {reduced}", advice)
+        elif (reduced or any(allowed)) and _is_fp32(layer):
+            yield _fp32(layer, reduced, allowed)
 
 
-def _reduces_inside(layer: EngineLayer) -> bool:
+def _fp32(layer: EngineLayer, reduced: str, allowed: list[str]) -> Finding:
+    cause = f"float32 in an engine that uses {reduced}"
+    advice = (
+        "Look for a precision constraint, a missing Q/DQ pair or a plugin without the narrower "
+        "type."
+    )
+    if not reduced:
+        cause = f"float32 in a build that allowed {' and '.join(allowed)}"
+        advice += " The builder also keeps float32 where it times faster, conversions included."
+    if "float16" not in allowed:
+        advice = f"Add --fp16{'' if any(allowed) else ' if the build lacks it'}. {advice}"
+    return Finding("fp32-layer", layer, cause, advice)
+
+
+def _is_fp32(layer: EngineLayer) -> bool:
     """A compiled layer can convert its input first, so only float32 throughout is evidence."""
     compiled = isinstance(layer.node.op, ops.Opaque)
     ports = (*layer.inputs, *layer.outputs)
-    return compiled and any(port.value.type.dtype.name in _REDUCED for port in ports)
+    reduces = compiled and any(port.value.type.dtype.name in _REDUCED for port in ports)
+    return layer.precision == "float32" and not reduces
 
 
 def _is_quantizer(layer: EngineLayer) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tensorgauge import sym
@@ -75,6 +76,7 @@ def describe(
     )
 
 
+@lru_cache(maxsize=1024)
 def _is(kind: str, words: str) -> bool:
     return any(map(kind.__contains__, words.split()))
 

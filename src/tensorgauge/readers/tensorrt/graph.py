@@ -2,7 +2,8 @@
 
 `Node.native` is the layer's type, or empty. `Node.details` may hold:
 kernel, tactic; origin ("QDQ" for a Q/DQ node); input_layouts and output_layouts (comma-separated);
-optimization_profile; found_in ("reformat line" or "profile", unless it is in the listing); and
+optimization_profile; allowed_precisions (the build's narrow dtypes, comma-separated);
+found_in ("reformat line" or "profile", unless it is in the listing); and
 timed_kernels (JSON pairs of name and time, for a compiled layer whose kernels are timed apart).
 
 Concatenation and slicing are done by aliasing that no file lists, so the graph does not claim
@@ -19,12 +20,13 @@ from collections.abc import Mapping
 from tensorgauge.ir import Builder, Graph, Node, Shape, Value, ops
 from tensorgauge.quantity import Gap
 from tensorgauge.readers.tensorrt.describe import describe
-from tensorgauge.readers.tensorrt.matching import match_times
+from tensorgauge.readers.tensorrt.matching import is_compiled_kernel, match_times
 from tensorgauge.readers.tensorrt.records import Engine, Layer, Profile, Sizes, Tensor
 from tensorgauge.readers.tensorrt.reformats import named_as_reformat
 from tensorgauge.readers.tensorrt.shapes import Shapes
 
 _OPTIMIZATION_PROFILE = re.compile(r" \[profile ([0-9]{1,9})\]")
+_ADDED_UP = "Some layers are timed more often than the others, and their times are added up."
 _NAMES_ONLY = (
     "Only the layers' names are known, so only those named as reformats count as such. For types, "
     "shapes and kernels, build with trtexec --profilingVerbosity=detailed "
@@ -50,7 +52,9 @@ def build_graph(engine: Engine, name: str, inputs: Mapping[str, Sizes]) -> Graph
         node = nodes.add(layer)
         if timings := times.get(position):
             node.time_ms = math.fsum(timing.ms for timing in timings)
-            if timings[0].name.strip() != layer.name.strip():
+            if len(timings) > len({timing.name for timing in timings}):
+                builder.notes.append(_ADDED_UP)
+            if is_compiled_kernel(timings[0], layer):
                 node.details = {**(node.details or {}), "timed_kernels": json.dumps(timings)}
     for timing in unmatched:
         node = builder.node(timing.name, ops.Opaque("layer", "missing-facts"), (), (), "")
@@ -121,6 +125,7 @@ class _Nodes:
             "input_layouts": ",".join([tensor.layout for tensor in layer.inputs]),
             "output_layouts": ",".join([tensor.layout for tensor in layer.outputs]),
             "optimization_profile": self._optimization_profile,
+            "allowed_precisions": ",".join(self._engine.precisions),
             "found_in": "reformat line" if layer.recovered else "",
         }
-        return {key: value for key, value in details.items() if value.strip(",")}
+        return {key: value for key, value in details.items() if value and value.strip(",")}

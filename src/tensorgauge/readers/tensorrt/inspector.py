@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
+import warnings
 from typing import Any
 
-from tensorgauge.errors import InputError
 from tensorgauge.readers.tensorrt.records import Engine, Layer, Tensor
 from tensorgauge.readers.tensorrt.spelling import dtype_of, layout_of
 
 _TENSOR_KEYS = ("Inputs", "Outputs")
+_MOST_WARNINGS = 20
 _WHOLE = re.compile(r"-?[0-9]{1,18}")
 
 
-def engine_of(document: Any) -> Engine | None:
+def engine_of(document: Any, source: str) -> Engine | None:
     """None if `document` is some other JSON."""
     entries = document.get("Layers") if isinstance(document, dict) else document
     if not isinstance(entries, list):
@@ -21,9 +22,10 @@ def engine_of(document: Any) -> Engine | None:
     layers = [layer_of(entry) for entry in entries]
     if entries is document and not any(layers):
         return None
-    if None in layers:
-        raise InputError(f"layer {layers.index(None) + 1} of {len(layers)} has no name")
-    return Engine([layer for layer in layers if layer])
+    nameless = [number for number, layer in enumerate(layers, 1) if layer is None]
+    for number in nameless[:_MOST_WARNINGS]:
+        warnings.warn(f"{source}: layer {number} has no name, and is left out", stacklevel=1)
+    return Engine([layer for layer in layers if layer], cut_off=bool(nameless))
 
 
 def layer_of(entry: Any) -> Layer | None:

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from tensorgauge.readers.tensorrt.records import Layer
 from tensorgauge.readers.tensorrt.spelling import message_of, tactic_number
 
+_SET_NAME = "Set Tactic Name: "
+_SUMMARY_STARTS = "Total Activation Memory"
 # Plain character sets match three times faster than \S and \w.
-_SET_NAME = re.compile(r"Set Tactic Name: ([^ \n]+)(?: Tactic: ([-0-9a-fA-Fx]{1,34}))?")
 _TRIED = re.compile(r"Tactic Name: ([^ ]{1,1000}) Tactic: ([-0-9a-fA-Fx]{1,34})")
 _RUNNER = re.compile(r" \(\w{1,60}\)$")
 # Up to this many, looking for each tactic is faster than matching every line.
@@ -20,23 +21,31 @@ _FEW_TACTICS = 3
 def name_from_summary(layers: Iterable[Layer], summary: str) -> None:
     """Use the "Set Tactic Name" lines that end a build."""
     numbered: dict[int | None, list[tuple[str, str]]] = defaultdict(list)
-    unnumbered: dict[str, str] = {}
-    # Without a number, as in TensorRT 7, a line before this point is only a candidate.
-    chosen_from = summary.find("Total Activation Memory")
+    chosen: list[tuple[str, str]] = []
+    # A line before this point is only a candidate, unless its number is the layer's.
+    first, last = summary.find(_SUMMARY_STARTS), summary.rfind(_SUMMARY_STARTS)
     end = 0
-    for match in _SET_NAME.finditer(summary):
-        head = summary[end : match.start()].rpartition("\n")[2].rstrip()
-        end = match.end()
-        if match[2]:
-            numbered[tactic_number(match[2])].append((head, match[1]))
-        elif match.start() > chosen_from:
-            name = message_of(head)
-            unnumbered[name] = unnumbered[_RUNNER.sub("", name)] = match[1]
+    while (found := summary.find(_SET_NAME, end)) >= 0:
+        head = summary[summary.rfind("\n", 0, found) + 1 : found].rstrip()
+        end = (summary.find("\n", found) + 1) or len(summary)
+        kernel, _, tactic = summary[found + len(_SET_NAME) : end].partition(" Tactic: ")
+        entry = head, kernel.strip()
+        if tactic:
+            numbered[tactic_number(tactic.partition(" ")[0])].append(entry)
+        if 0 <= last < found or (not tactic and first < found):
+            chosen.append(entry)
+    unnamed = []
     for layer in layers:
         if not layer.kernel:
             lines = reversed(numbered.get(tactic_number(layer.tactic), ()))
-            found = (kernel for head, kernel in lines if _is_about(head, layer.name))
-            layer.kernel = next(found, unnumbered.get(layer.name, ""))
+            layer.kernel = next((k for head, k in lines if _is_about(head, layer.name)), "")
+            unnamed += [] if layer.kernel else [layer]
+    by_name = {}
+    for head, kernel in chosen if unnamed else ():
+        name = message_of(head)
+        by_name[name] = by_name[_RUNNER.sub("", name) if name.endswith(")") else name] = kernel
+    for layer in unnamed:
+        layer.kernel = by_name.get(layer.name, "")
 
 
 def _is_about(head: str, name: str) -> bool:

@@ -11,16 +11,18 @@ from tensorgauge.readers.tensorrt import inspector
 from tensorgauge.readers.tensorrt.records import Layer, OnnxNode, Reformat, Sizes, Tensor
 from tensorgauge.readers.tensorrt.spelling import dims_of, dtype_of, message_of
 
-LAYER_START = re.compile(r"\bLayer\(([^()]{1,80})\): ")
+LAYER_START = re.compile(r"Layer\((?<!\wLayer\()(.{1,80}?)\): ")
 _TACTIC = re.compile(r", Tactic: (0[xX][0-9a-fA-F]{1,32}|-?[0-9]{1,32}),")
 # "name[Float(1,3)]" until 8.4, and "name (Float[1,3])" since. Then what follows the tensor.
 _TYPE = re.compile(
-    r"(?:\[(\w{1,32})\(([^\[\]]{0,400})\)\]| \((\w{1,32})\[([^\[\]]{0,400})\]\))(, | ->|$)"
+    r"(?:\[(\w{1,32})\(([^\[\]]{0,400})\)\]|\((?<= \()(\w{1,32})\[([^\[\]]{0,400})\]\))(, | ->|$)"
 )
 _INSPECTED_TENSOR_END = re.compile(r", Dimensions: \[([^\[\]]{0,400})\]([^{}]{0,300})\}")
 _PARAMETER = re.compile(r", ([A-Za-z/]{1,40}):(?: |$)")
-_REFORMAT_TYPES = re.compile(r"\) from (\w{1,32})\(.{0,2000}? to (\w{1,32})\(")
+_REFORMAT_TYPES = re.compile(r"\) from (\w{1,32})\b.{0,2000}? to (\w{1,32})")
+_PRECISION_FLAG = re.compile(r" --(fp16|bf16|fp8|int8|int4|best)(?=\s|$)")
 _ONNX_SHAPE = re.compile(r" -> \(([-0-9, ]{0,400})\)")
+_SOURCE_LINE = re.compile(r"^\w{1,40}\.cpp:[0-9]{1,6}: ")
 _BINDING = re.compile(r" with dimensions ([0-9]{1,19}(?:x[0-9]{1,19}){0,16})(?: |$)")
 
 
@@ -93,17 +95,27 @@ def added_reformat(line: str) -> Reformat | None:
     while types and depth and (opening := text.rfind("(", 0, start)) >= 0:
         depth += text.count(")", opening, start) - 1
         start = opening
-    if not types or depth:
+    if depth:  # they are not balanced
+        start = text.rfind(" (", 0, max(end, 0)) + 1
+    if not types or start < 1:
         return None
     inner, outer = text[:start].rstrip(), text[start + 1 : end]
     return Reformat(inner, outer, dtype_of(types[1]), dtype_of(types[2]))
+
+
+def precisions(line: str) -> tuple[str, ...]:
+    """The narrow dtypes in trtexec's command, or in its "Precision: FP32+FP16"."""
+    stated = line.partition("Precision: FP32")[2][:80].partition(" ")[0]
+    words = stated.split("+")[1:] or _PRECISION_FLAG.findall(line)
+    words = ["fp16", "int8", *words] if "best" in words else words
+    return tuple(dict.fromkeys(dtype_of(word.strip()).name for word in words if word != "best"))
 
 
 def onnx_node(line: str) -> tuple[str, OnnxNode]:
     """From the parser's "name [Conv] inputs: [x -> (1, 3, 8, 8)[FLOAT]], ..."."""
     head, _, inputs = line.partition("] inputs: [")
     name, _, op = head.rpartition(" [")
-    name = re.sub(r"^\w{1,40}\.cpp:[0-9]{1,6}: ", "", message_of(name))
+    name = _SOURCE_LINE.sub("", message_of(name))
     return name, OnnxNode(op, tuple(dims_of(text)[0] for text in _ONNX_SHAPE.findall(inputs)))
 
 

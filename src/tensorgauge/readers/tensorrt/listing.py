@@ -57,6 +57,10 @@ class Listing:
     def completed(self) -> Engine:
         engine, build = self.engine, self.build
         engine.layers = reformats.with_unlisted(engine.layers, build.reformats)
+        engine.notes += [
+            f'The builder added a reformat for "{name}", which no listed layer reads or writes.'
+            for name in reformats.unplaced(engine.layers, build.reformats)
+        ]
         kernels.name_from_summary(engine.layers, build.summary)
         if build.activation_bytes:
             engine.stated["activation_bytes"] = max(build.activation_bytes.values())

@@ -30,7 +30,9 @@ from tensorgauge.readers.tensorrt.spelling import message_of, plain_spaces
 
 _PARSER_RUNS = "Searching for input: "
 _BUILD_STARTS = (_PARSER_RUNS, "Applying generic optimizations", "Timing Runner: ", "Autotuning ")
-_MATRIX_NODE = re.compile(r"\[(?:Conv|ConvTranspose|Gemm|MatMul)\] inputs: \[")
+_ONNX_NODE = "] inputs: ["
+_MATRIX_OPS = ("[Conv", "[ConvTranspose", "[Gemm", "[MatMul")
+_HALF_TRIAL = "Autotuning format combination: Half("
 _TRIAL = re.compile(r"Tactic: [^ ]{1,34} [Tt]ime|got cached result")
 _TRIAL_CHARS = 4096
 _TUNING_ENDS = ("%", "reformat layer", "Layer Information:")  # "%" is in a profile's header
@@ -79,6 +81,7 @@ class _Scanner:
         self._recent: deque[str] = deque(maxlen=_SUMMARY_PIECES)
         self._onnx_nodes: dict[str, OnnxNode] = {}
         self._input_shapes: dict[str, Sizes] = {}
+        self._precisions: tuple[str, ...] | None = None  # until the log tells
         self._build = Build()
         # TensorRT 10 may build several candidates, and lists only the fastest.
         self._candidates: list[Build] = []
@@ -99,6 +102,8 @@ class _Scanner:
             "nput binding for ": self._on_binding,
             "Skip backend strategy": self._on_skipped,
             "ms\n": self._on_timed_line,
+            "&&&& RUNNING": self._on_precisions,
+            "Precision: FP32": self._on_precisions,
         }
 
     def feed(self, block: str) -> None:
@@ -116,7 +121,7 @@ class _Scanner:
         if not (was_tuning and self._tuning) or self._offset < self._closely_until:
             return False
         self._building = True
-        return not any(needle in block for needle in _TUNING_ENDS)
+        return not any(map(block.__contains__, _TUNING_ENDS))
 
     def _read(self, block: str) -> None:
         position = 0
@@ -131,7 +136,7 @@ class _Scanner:
         listing = self._listing
         if listing and listing.reaches(self._offset, self._recent):
             self._end_at(listing)
-        elif self._building and (self._engines or listing):
+        elif (self._building or self._build != Build()) and (self._engines or listing):
             self.warnings.append("the log ends during a build, which is left out")
         elif self._trtexec_runs and listing and not any("&&&& " in text for text in self._recent):
             self.warnings.append("the log is cut off before trtexec finished")
@@ -173,14 +178,16 @@ class _Scanner:
         was_parsing, self._parsing = self._parsing, _PARSER_RUNS in text
         if was_parsing or self._parsing:
             self._read_onnx_nodes(text)
+        if self._precisions is None and _HALF_TRIAL in text:  # only trtexec states its flags
+            self._precisions = ("float16",)
 
     def _read_onnx_nodes(self, text: str) -> None:
         end = 0
-        while match := _MATRIX_NODE.search(text, end):
-            start = text.rfind("\n", 0, match.start()) + 1
-            end = (text.find("\n", match.end()) + 1) or len(text)
-            name, node = layer_lines.onnx_node(text[start:end])
-            self._onnx_nodes[name] = node
+        while (found := text.find(_ONNX_NODE, end)) >= 0:
+            end = (text.find("\n", found) + 1) or len(text)
+            if text.endswith(_MATRIX_OPS, 0, found):
+                name, node = layer_lines.onnx_node(text[text.rfind("\n", 0, found) + 1 : end])
+                self._onnx_nodes[name] = node
 
     def _read_closely(self, text: str, offset: int) -> None:
         position = self._take_rows(text, 0, offset)
@@ -215,10 +222,16 @@ class _Scanner:
         self._close_listing()
         self._building, self._closely_until = True, 0
 
+    def _on_precisions(self, line: str) -> None:
+        if "&&&& RUNNING" in line or message_of(line).startswith("Precision: "):
+            self._precisions = layer_lines.precisions(line)
+
     def _on_reformat(self, line: str) -> None:
         if reformat := layer_lines.added_reformat(line):
             self._start_building()
             self._build.reformats[reformat.inner] = reformat
+        elif "Adding reformat layer: " in line:
+            self.broken.append(self._line_offset)
         elif "After reformat layers" in line:
             self._start_building()
             self._build.layer_counts.append(_count_in(line))
@@ -261,7 +274,10 @@ class _Scanner:
         if not self._candidates or self._build != Build():
             self._on_built("")
         build = self._candidates[-1]
-        self._listing = Listing(Engine(onnx_nodes=self._onnx_nodes), build)
+        build.summary += "".join(self._recent) if len(self._candidates) == 1 else ""
+        self._recent.clear()
+        engine = Engine(onnx_nodes=self._onnx_nodes, precisions=self._precisions or ())
+        self._listing, self._precisions = Listing(engine, build), None
         self._listing.end = self._line_offset + header_length
         self._candidates, self._onnx_nodes, self._input_shapes = [], {}, {}
         self._building = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import statistics
 import warnings
@@ -15,6 +16,8 @@ from tensorgauge.readers.tensorrt.spelling import message_of
 _LONGEST_MS = 1e15
 _MS_PER_UNIT = {"ms": 1.0, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ns": 1e-6, "s": 1e3}
 _TIME = re.compile(r"([0-9][0-9.,e+-]{0,30}) {0,4}(ms|[uµμn]?s)", re.IGNORECASE)
+_TOTAL = re.compile(r"total(?: time)?(?: cost)?", re.IGNORECASE)
+_OTHER_OUTPUT = re.compile(r"\[(?:[VWE]|TRT)\]")
 _ONE_EVENT_EACH = (
     "The trace has one event per layer. Torch-TensorRT adds up all runs in it, so these are the "
     "times of one run only if one run was profiled."
@@ -39,11 +42,15 @@ def from_json(document: Any, source: str) -> Profile | None:
         profile.notes = profile.notes or [_ONE_EVENT_EACH]
     elif any("averageMs" in record or "timeMs" in record for record in records):
         runs = next((milliseconds(record["count"]) for record in records if "count" in record), 1)
-        rows = ((r["name"], _average_ms(r, runs)) for r in records if "name" in r)
+        rows = ((r.get("name"), _average_ms(r, runs)) for r in records if _is_row(r))
         profile = Profile(_usable(rows, source))
     else:
         return None
     return profile if profile.timings else None
+
+
+def _is_row(record: dict[str, Any]) -> bool:
+    return "name" in record or "averageMs" in record or "timeMs" in record
 
 
 def _average_ms(record: dict[str, Any], runs: float | None) -> float | None:
@@ -70,7 +77,9 @@ def _trace_events(events: list[dict[str, Any]]) -> Iterable[tuple[Any, float | N
 def _usable(rows: Iterable[tuple[Any, float | None]], source: str) -> list[Timing]:
     timings = []
     for name, ms in rows:
-        if ms is None or not isinstance(name, str):
+        if not isinstance(name, str):
+            warnings.warn(f"{source}: an entry has no name, and is left out", stacklevel=1)
+        elif ms is None:
             warnings.warn(f"{source}: the entry for {name!r} has no usable time", stacklevel=1)
         else:
             timings.append(Timing(name, ms))
@@ -96,7 +105,16 @@ def averaged(samples: list[Timing]) -> Profile:
         per_run = max(round(len(times) / runs), 1)  # layers can share a name
         timings += [Timing(name, statistics.fmean(times[i::per_run])) for i in range(per_run)]
     notes = [f"Each time is the mean of {runs:,} runs."] if runs > 1 else []
-    return Profile(timings, notes=notes)
+    return Profile(_without_total(timings), notes=notes)
+
+
+def _without_total(timings: list[Timing]) -> list[Timing]:
+    """A closing line that is named as a total, and is about the sum of the rest, is no layer."""
+    if len(timings) > 1 and _TOTAL.fullmatch(timings[-1].name):
+        rest = math.fsum(timing.ms for timing in timings[:-1])
+        if math.isclose(timings[-1].ms, rest, rel_tol=0.05):
+            return timings[:-1]
+    return timings
 
 
 class TableReader:
@@ -111,7 +129,7 @@ class TableReader:
     def take(self, line: str) -> bool:
         """False if the line is a broken row."""
         text = message_of(line)
-        if not text:
+        if not text or _OTHER_OUTPUT.search(line, 0, line.find(text)):
             return True
         if not self._numbers:
             self.done = not is_table_header(text)

@@ -27,6 +27,7 @@ class Layer:
     outputs: tuple[Tensor, ...] = ()
     parameters: dict[str, Any] = field(default_factory=dict)  # under the inspector's keys
     recovered: bool = False  # the listing leaves it out
+    alias: str = ""  # another name that a profile may give it
 
 
 class Timing(NamedTuple):
@@ -65,6 +66,7 @@ class Engine:
     stated: dict[str, int] = field(default_factory=dict)  # weight_bytes, activation_bytes
     onnx_nodes: dict[str, OnnxNode] = field(default_factory=dict)
     input_shapes: dict[str, Sizes] = field(default_factory=dict)  # as trtexec ran it
+    precisions: tuple[str, ...] = ()  # the narrow dtypes that its build was allowed
     cut_off: bool = False
     notes: list[str] = field(default_factory=list)
 

@@ -44,8 +44,22 @@ def with_unlisted(layers: list[Layer], added: Mapping[str, Reformat]) -> list[La
     return result
 
 
+def unplaced(layers: list[Layer], added: Mapping[str, Reformat]) -> list[str]:
+    """The added tensors that no layer reads, writes or is named after."""
+    names = {layer.name for layer in layers}
+    unlisted = [inner for inner in added if _layer_name(inner) not in names]
+    for layer in layers if unlisted else ():
+        names.update(tensor.name for tensor in (*layer.inputs, *layer.outputs))
+    return [inner for inner in unlisted if inner not in names]
+
+
 def _layer(reformat: Reformat, source: Tensor, target: Tensor) -> Layer:
-    name = reformat.inner
+    layer = Layer(_layer_name(reformat.inner), "Reformat", inputs=(source,), outputs=(target,))
+    layer.recovered, layer.alias = True, reformat.inner
+    return layer
+
+
+def _layer_name(name: str) -> str:
     for pattern, replacement in _LAYER_NAMES:
         name = pattern.sub(replacement, name)
-    return Layer(name, "Reformat", inputs=(source,), outputs=(target,), recovered=True)
+    return name

@@ -94,7 +94,7 @@ def _is_json(head: str) -> bool:
 
 
 def _json_engine(document: Any, path: Path) -> Engine:
-    if engine := inspector.engine_of(document):
+    if engine := inspector.engine_of(document, str(path)):
         if not engine.layers:
             raise InputError(
                 f"{path}: lists no layers; build with --profilingVerbosity=detailed, not none"
