@@ -42,9 +42,11 @@ def dtype_to_bytes(dtype_name: str) -> int:
     return math.ceil(_bits(dtype_name, stacklevel=3) / 8)
 
 
-def estimate_tensor_bytes(shape: Sequence[int], bytes_per_elem: int) -> int:
+def estimate_tensor_bytes(shape: Sequence[int] | None, bytes_per_elem: int) -> int:
     """0 for the empty shape, which stands for an absent input."""
-    return math.prod(map(int, shape)) * bytes_per_elem if len(shape) else 0
+    if shape is None or not len(shape):
+        return 0
+    return math.prod(map(int, shape)) * bytes_per_elem
 
 
 def estimate_row_memory(

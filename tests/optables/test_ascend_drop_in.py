@@ -36,7 +36,7 @@ def test_callers_can_add_a_dtype(monkeypatch):
 
 
 def test_rows():
-    assert ascend.estimate_tensor_bytes((), 4) == 0
+    assert ascend.estimate_tensor_bytes((), 4) == ascend.estimate_tensor_bytes(None, 4) == 0
     assert ascend.estimate_tensor_bytes(shape=(2, 3), bytes_per_elem=4) == 24
     assert ascend.estimate_row_memory([(2,), (3,)], [(10,), (100,)], ["FLOAT", "INT8"]) == 151
     assert ascend.estimate_row_memory([(), (3,)], [(2,)], ["DT_UNDEFINED", "INT4"], ["INT64"]) == 18

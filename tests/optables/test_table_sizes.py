@@ -148,6 +148,7 @@ def test_a_mistake_overwrites_nothing(save, cli, tmp_path):
         (",,,,,,,us", "no operator"),
         ("Add,4,4,INT8,ND,,,,1", "9 cells"),
         ("Add,4x4,INT8,ND,,,,", "not a shape"),
+        ('Add,"4,,4",INT8,ND,,,,', "not a shape"),
         ("Add,4,INT8,ND,,,,soon", "not a duration"),
         ("Add,4,INT8,ND,,,,inf", "not a duration"),
         pytest.param('Add,"%s",INT8,ND,,,,' % ("9," * 500_000), "not a shape", id="long shape"),
@@ -195,9 +196,37 @@ def test_blank_cells_are_gaps(save, table):
 def test_other_columns(save, table):
     header = ["task duration (ms)", "OP TYPE", "input_shapes", "input_data_types"]
     (found,) = table(save(["2", "Add", "4", "INT8"], header=header))["rows"]
-    assert (found["time_ms"], found["bytes"]["min"], found["bytes"]["max"]) == (2, 4, None)
+    assert (found["time_ms"], found["bytes"]["min"], found["bytes"]["max"]) == (2, 4, 4)
     level_0 = save(["Add", "AI_CORE", "500"], header=["Type", "Accelerator Core", "Duration(us)"])
     assert table(level_0)["by_type"] == [{"type": "Add", "rows": 1, "time_ms": 0.5}]
+
+
+def test_a_table_of_inputs_alone_is_filtered_on_them_and_says_so(save, cli, tmp_path):
+    header = ["Input Shapes", "Input Data Types", "Input Formats"]
+    rows = [["2,3;4", "FLOAT;INT8", "ND;ND"], [str(40 * GIB), "INT8", "ND"]]
+    keep = tmp_path / "keep.csv"
+    outcome = cli("table", save(*rows, header=header), "--keep", keep, "--format", "json")
+    assert [r["bytes"]["value"] for r in outcome.json["rows"]] == [28, 40 * GIB]
+    assert read(keep) == [header, rows[0]]
+    assert "only inputs are counted" in outcome.err
+    assert [gap["name"] for gap in outcome.json["gaps"]] == ["Output Shapes"]
+
+
+@pytest.mark.parametrize("missing", ["Output Shapes", "Output Data Types"])
+def test_outputs_that_are_half_described_are_not_exact(save, table, missing):
+    cells = {"Input Shapes": "4", "Input Data Types": "INT8"}
+    cells |= {"Output Shapes": "4", "Output Data Types": "INT8"}
+    del cells[missing]
+    assert table(save(cells.values(), header=cells))["rows"][0]["bytes"]["value"] is None
+
+
+def test_a_table_of_bad_rows_is_not_a_success(save, table):
+    table(save(row("4,x")), code=3)
+
+
+def test_a_reason_tells_the_size_from_the_limit(save, table):
+    (found,) = table(save(row(str(GIB + 1))), "--max-hbm-gb", 1, code=1)["rows"]
+    assert found["reason"] == f"needs {GIB + 1} B: over the limit of {GIB} B"
 
 
 def test_other_tables_are_refused(save, cli):

@@ -93,6 +93,8 @@ def _scan(
         update = stack.enter_context(progress(f"Reading {args.file.name}", size))
         stack.enter_context(collector_paused())
         table = open_table(args.file, update, args.op_type)
+        if table.inputs_only:
+            show_warning(f"{args.file}: has no Output Shapes column, so only inputs are counted")
         keep, reject = (
             stack.enter_context(files.atomic_write(path)) if path else None
             for path in (args.keep, args.reject)
@@ -105,4 +107,5 @@ def _verdict(summary: TableSummary) -> int:
     """Every profile has rows without shapes, such as collectives, so those alone are no failure."""
     if summary.verdicts["does-not-fit"]:
         return FAILED
-    return CANNOT_TELL if summary.undecided else DONE
+    only_bad = summary.error_count and not summary.verdicts["fits"]
+    return CANNOT_TELL if summary.undecided or only_bad else DONE

@@ -204,6 +204,9 @@ class _Scan:
             for gap in (*work.gaps, *(("missing-rate", key) for key in achieved.missing)):
                 self._gaps.add(gap, tally.line, tally.rows)
         self._note_missing_durations()
+        if self._table.inputs_only:
+            header_line = self._table.csv.header_line
+            self._gaps.add(("missing-facts", "Output Shapes"), header_line, self._rows)
         verdicts: Counter[Verdict] = Counter()
         verdicts["fits"] = self._rows - self._rejected
         verdicts["does-not-fit"] = self._rejected - self._cannot_tell.total()

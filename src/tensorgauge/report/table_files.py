@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import csv
 import re
+from functools import lru_cache
 from typing import TextIO
 
 from tensorgauge import textio
 from tensorgauge.optables import JudgedRow, Rejected
-from tensorgauge.report.figures import describe_bytes
 from tensorgauge.report.formats import spreadsheet_safe
 from tensorgauge.units import format_bytes
 
 _REASON_COLUMN = "Reject Reason"
 _NUMBER = re.compile(r"[-+]?[0-9]{1,30}(?:\.[0-9]{1,30})?")
+_format_limit = lru_cache(maxsize=1)(format_bytes)
 
 
 def reason_for(row: JudgedRow, limit: int | None) -> str:
@@ -21,13 +22,16 @@ def reason_for(row: JudgedRow, limit: int | None) -> str:
     if row.size.error:
         return f"line {row.line} is bad: {row.size.error}"
     if row.verdict == "does-not-fit":
-        return _over(describe_bytes(row.size.bytes), format_bytes(limit or 0))
+        return _over(row.size.bytes.min, limit or 0, row.size.bytes.value is not None)
     causes = ", ".join(f"{kind} ({name})" for kind, name in row.size.gaps)
     return f"cannot tell: {causes}" if row.verdict == "cannot-tell" else ""
 
 
-def _over(size: str, limit: str) -> str:
-    return f"needs {size}: over the limit of {limit}"
+def _over(size: int, limit: int, exact: bool = True) -> str:
+    needed, allowed = format_bytes(size), _format_limit(limit)
+    if needed == allowed:
+        needed, allowed = f"{size} B", f"{limit} B"
+    return f"needs {'' if exact else 'at least '}{needed}: over the limit of {allowed}"
 
 
 class FilterFiles:
@@ -53,12 +57,12 @@ class FilterFiles:
             self._write_rejected(self._reject, rejected)
 
     def _write_rejected(self, file: TextIO, rejected: list[Rejected]) -> None:
-        limit, separator = format_bytes(self._limit or 0), self._table.separator
+        limit, separator = self._limit or 0, self._table.separator
         for (_, cells, text), judged in rejected:
             if isinstance(judged, JudgedRow):
                 self._compose(file, cells or [text.strip()], reason_for(judged, self._limit))
                 continue
-            reason = _over(format_bytes(judged), limit)
+            reason = _over(judged, limit)
             if "=" in text or "+" in text or "-" in text or "@" in text:
                 self._compose(file, cells, reason)
             else:

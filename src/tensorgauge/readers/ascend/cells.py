@@ -44,6 +44,7 @@ BLOCKED_RANKS = {"FRACTAL_NZ": 4, "NC1HWC0": 5, "NDC1HWC0": 6}
 
 _MOST_SLOTS = 10_000
 _NO_DTYPE = DType("missing", "unknown", None)
+_BETWEEN_SIZES = re.compile(r" ?, ?| ")
 _QUOTES = "\"' \t\r\n"
 
 
@@ -104,7 +105,7 @@ def _tensor(slot: str, dtype: DType | None, layout: str) -> Tensor | None:
     if text.upper() in NOT_RECORDED:
         return Tensor(dtype, None, layout) if dtype else None
     try:
-        parts = re.split(r"[,\s]+", text.rstrip(","), maxsplit=limits.MAX_RANK)
+        parts = _BETWEEN_SIZES.split(" ".join(text.rstrip(",").split()), limits.MAX_RANK)
         shape = tuple(map(int, parts))
     except ValueError:
         raise InputError(f"{text[:60]!r} is not a shape") from None

@@ -48,8 +48,11 @@ class OperatorTable:
         self.width = len(csv.header)
         # What a row is taken to hold in a column that the table lacks.
         self.defaults: list[str] = []
+        present = [csv.column(*names) is not None for names in _TENSOR_COLUMNS]
+        self.inputs_only = present[0] and not any(present[3:])
+        no_shapes = "" if self.inputs_only else "N/A"
         tensors = [
-            self._column(names, "N/A" if names[0].endswith("Shapes") else "")
+            self._column(names, no_shapes if names[0].endswith("Shapes") else "")
             for names in _TENSOR_COLUMNS
         ]
         self.tensor_cells: Callable[[list[str]], tuple[str, ...]] = itemgetter(*tensors)
