@@ -222,6 +222,15 @@ def test_megabyte_lines(save, unit, recwarn):
         assert read_engines(save(text))[0].nodes[1].name == "stem + relu"
 
 
+def test_a_long_parse_hides_neither_nodes_nor_engines(save, engines, monkeypatch):
+    first, _, rest = RELEASE_10.partition("\n")
+    parsing = f"{first}\n" * 40
+    path = save((parsing + rest.replace("\n", f"\n{parsing}", 1)) * 2)
+    monkeypatch.setattr(lines, "_CHUNK_BYTES", 500)
+    found = engines(path, "--dim", "x_0=1")
+    assert [engine["layers"][1]["macs"]["value"] for engine in found] == [16 * 64 * 18] * 2
+
+
 def test_the_sniff():
     assert all(map(is_engine_file, (RELEASE_7.encode("utf-16"), b'{"Layers": ["a"]}')))
     assert not any(map(is_engine_file, (b'{"schema": 1}', b"\x08\x07\x12\0TensorRT", b"a,b\n")))

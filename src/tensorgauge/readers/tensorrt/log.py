@@ -111,6 +111,8 @@ class _Scanner:
             self._trtexec_runs = block.lstrip().startswith("&&&& RUNNING")
         if self._is_only_tuning(block):
             self._recent.append(block)
+        elif self._is_only_parsing(block):
+            self._between(block, self._offset)
         else:
             self._read(block)
         self._offset += len(block)
@@ -122,6 +124,11 @@ class _Scanner:
             return False
         self._building = True
         return not any(map(block.__contains__, _TUNING_ENDS))
+
+    def _is_only_parsing(self, block: str) -> bool:
+        """The same holds between two of the ONNX parser's nodes."""
+        inside = self._parsing and self._building and _PARSER_RUNS in block[-_TRIAL_CHARS:]
+        return inside and not any(map(block.__contains__, _TUNING_ENDS))
 
     def _read(self, block: str) -> None:
         position = 0

@@ -129,7 +129,7 @@ class TableReader:
     def take(self, line: str) -> bool:
         """False if the line is a broken row."""
         text = message_of(line)
-        if not text or _OTHER_OUTPUT.search(line, 0, line.find(text)):
+        if not text or _OTHER_OUTPUT.search(line, 0, len(line.rstrip()) - len(text)):
             return True
         if not self._numbers:
             self.done = not is_table_header(text)

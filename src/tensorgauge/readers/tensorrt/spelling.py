@@ -33,7 +33,11 @@ _TAG = (
     r"|\b(?:VERBOSE|INFO|DEBUG|WARNING|ERROR):(?:[\w.]{1,80}(?::| (?=\[)))?"
 )
 _STAMP = r"\[[0-9/:.,\- T]{8,40}\]"
-_PREFIX = re.compile(rf"(?:.{{0,100}}?(?:{_TAG})|{_STAMP})(?: {{0,8}}(?:{_TAG}|{_STAMP})){{0,8}}")
+# The first branch is a short cut for trtexec's usual prefix.
+_PREFIX = re.compile(
+    rf"(?:{_STAMP} \[[VIWEX]\]|.{{0,100}}?(?:{_TAG})|{_STAMP})"
+    rf"(?: {{0,8}}(?:{_TAG}|{_STAMP})){{0,8}}"
+)
 
 
 def plain_spaces(text: str) -> str:
