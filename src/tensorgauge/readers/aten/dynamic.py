@@ -203,6 +203,8 @@ def _names_given_to_export(shape_env: Any) -> Iterator[tuple[str, str]]:
         for source in sources:
             if given.get(source.name, "").isidentifier():
                 yield str(symbol), given[source.name]
+            elif source.name in given.values() or source.name.isidentifier():
+                yield str(symbol), source.name  # the root of a size such as 2*n
 
 
 def _conditions(builder: Builder, types: Types, shape_env: Any) -> Iterator[str]:

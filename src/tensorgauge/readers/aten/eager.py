@@ -20,7 +20,8 @@ from tensorgauge.readers.aten.programs import Interpreted
 from tensorgauge.readers.aten.recorder import NeedsExportError, Recorder
 from tensorgauge.readers.aten.replay import Replay, Unpacking
 from tensorgauge.readers.aten.subject import Subject, faked, model_name
-from tensorgauge.readers.aten.swapping import tensors_in
+from tensorgauge.readers.aten.swapping import in_full, tensors_in
+from tensorgauge.readers.aten.symbolic import whole_resizes
 from tensorgauge.readers.options import ReadOptions
 
 _AUTOCAST_NAMES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16"}
@@ -29,11 +30,11 @@ _AUTOCAST_NAMES = {"bf16": "bfloat16", "fp16": "float16", "half": "float16"}
 def record(
     model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: ReadOptions, *notes: str
 ) -> Graph:
-    def attempt(follow_data: bool = False) -> Graph:
+    def attempt(follow_data: bool = False, gradients: bool = options.training) -> Graph:
         builder = Builder(model_name(model), "torch")
         builder.notes += notes
         with faked(model, args, kwargs, options, symbolic=True) as subject:
-            return _run(builder, subject, options, follow_data)
+            return _run(builder, subject, options, follow_data, gradients)
 
     try:
         try:
@@ -43,11 +44,19 @@ def record(
         except UsageError:
             raise
         except Exception as error:
+            if failures.needs_gradients(error) and not options.training:
+                notes += ("The model takes gradients itself, so autograd is on.",)
+                return attempt(gradients=True)
             follow_data = failures.depends_on_data(error) or options.dynamic_shapes is None
-        # Data stays unknown unless the code has to look at it. And a few composite operators, such
-        # as interpolate, keep sizes symbolic only in their Python form.
-        with nullcontext() if follow_data else enable_python_dispatcher():
+        if follow_data:  # data stays unknown unless the code has to look at it
             return attempt(follow_data)
+        # A few composite operators keep sizes symbolic only in their Python form.
+        notes += (
+            "To keep sizes dynamic, some operators were broken into simpler ones, which can take "
+            "more memory and arithmetic than they do at fixed sizes.",
+        )
+        with enable_python_dispatcher():
+            return attempt()
     except TensorGaugeError:
         raise
     except Exception as error:
@@ -79,7 +88,9 @@ def _autocast_type(setting: Any) -> Any:
     return setting if isinstance(setting, torch.dtype) else None
 
 
-def _run(builder: Builder, subject: Subject, options: ReadOptions, follow_data: bool) -> Graph:
+def _run(
+    builder: Builder, subject: Subject, options: ReadOptions, follow_data: bool, gradients: bool
+) -> Graph:
     device = subject.device.type
     make_optimizer = training.optimizer_factory(options.optimizer)
     autocast = torch.autocast(device, _autocast_type(options.autocast), bool(options.autocast))
@@ -92,12 +103,14 @@ def _run(builder: Builder, subject: Subject, options: ReadOptions, follow_data: 
         subject.refuse_unknown_values()
     with (
         plain_kernels(),
+        whole_resizes() if options.dynamic_shapes else nullcontext(),
         subject.mode,
         recorder.following_modules(),
-        torch.set_grad_enabled(options.training),
+        torch.set_grad_enabled(gradients),
     ):
         with recorder, autocast, Unpacking() if follow_data else nullcontext():
-            outputs = subject.function(*subject.args, **subject.kwargs)
+            with subject.running():
+                outputs = in_full(subject.function(*subject.args, **subject.kwargs))
             if options.training:
                 loss = training.find_loss(outputs, loss_function, builder.notes)
         torch.clear_autocast_cache()  # leaving does that only outside any region of the caller's
@@ -106,7 +119,8 @@ def _run(builder: Builder, subject: Subject, options: ReadOptions, follow_data: 
             results += training.backward(recorder, loss)
         if make_optimizer is not None:
             training.update(recorder, make_optimizer(subject))
-    builder.notes += _notes(options, device)
+    builder.notes += (*subject.notes, *_notes(options, device))
+    builder.gaps += subject.gaps
     if any(step.function is torch.ops.aten._safe_softmax.default for step in recorder.steps):
         builder.notes.append(
             "Attention is not fused here (the CPU's kernel takes no dropout, for one), so its "
@@ -115,7 +129,7 @@ def _run(builder: Builder, subject: Subject, options: ReadOptions, follow_data: 
     for line in replay.lines:
         builder.gaps.append(Gap("example-path", line))
     graph = recorder.graph(builder, results, hold=options.training or options.eager)
-    return graph if is_program else subject.without_bystanders(graph)
+    return subject.with_ties(graph) if is_program else subject.without_bystanders(graph)
 
 
 def _notes(options: ReadOptions, device: str) -> list[str]:

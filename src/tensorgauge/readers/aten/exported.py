@@ -16,7 +16,8 @@ from tensorgauge.readers.aten.call import Call, values_in
 from tensorgauge.readers.aten.dynamic import Axes, name_dimensions
 from tensorgauge.readers.aten.emitter import Subgraph, emit, inline, split_target
 from tensorgauge.readers.aten.naming import constant_role, scope_of, without_wrappers
-from tensorgauge.readers.aten.tensors import Types, identity
+from tensorgauge.readers.aten.sharing import share_storage
+from tensorgauge.readers.aten.tensors import Types, identity, places_of
 
 _ROLES: dict[str, Role] = {"PARAMETER": "weight", "BUFFER": "state"}
 
@@ -67,7 +68,8 @@ class ProgramReader:
         traced = [(it.name, node.meta.get("val"), it.axes) for node, it in labels.items()]
         name_dimensions(self._builder, self._types, shape_env_of(self._program), traced)
         results = self._read_program(self._program, "", self._builder, labels)
-        return self._builder.finish(values_in(results))
+        places = places_of({value: self._examples[value] for value in self._stored.values()})
+        return share_storage(self._builder.finish(values_in(results)), places)
 
     def _read_program(
         self, program: Any, scope: str, builder: Builder, given: Mapping[Any, Any]

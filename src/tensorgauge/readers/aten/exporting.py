@@ -13,7 +13,7 @@ from tensorgauge.readers.aten.failures import UnsuitableError
 from tensorgauge.readers.aten.naming import HELD
 from tensorgauge.readers.aten.rnn_shapes import rnn_shapes_only
 from tensorgauge.readers.aten.subject import StandIn, Subject
-from tensorgauge.readers.aten.swapping import Swap, tensors_in
+from tensorgauge.readers.aten.swapping import Swap, in_full, tensors_in
 
 _REAL = (torch.Tensor, torch.nn.Parameter)
 
@@ -43,8 +43,8 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
             traced = {id(item.fake): tensor for item, tensor in zip(loose, tensors, strict=True)}
             with Swap(lambda old, *_: traced.get(id(old), old), enter_modules=False) as swap:
                 call = swap.visit((subject.function, subject.args, subject.kwargs), "")
-                with _OnlyStandIns():
-                    results = call[0](*call[1], **call[2])
+                with subject.running(), _OnlyStandIns():
+                    results = in_full(call[0](*call[1], **call[2]))
                 return tensors_in(results)
 
         self._run = run

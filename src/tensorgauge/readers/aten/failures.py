@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sysconfig
 import traceback
 from pathlib import Path
@@ -33,6 +34,10 @@ def depends_on_data(error: BaseException) -> bool:
     return type(error).__name__ in _DATA_DEPENDENT
 
 
+def needs_gradients(error: BaseException) -> bool:
+    return "does not require grad" in str(error)
+
+
 def summary(error: BaseException) -> str:
     if depends_on_data(error):
         return "what it does next depends on the values in a tensor"
@@ -47,7 +52,9 @@ def untraceable(name: str, error: BaseException) -> InputError:
     lines = [
         f"{name} cannot be traced{f' at module {module}' if module else ''}: {summary(error)}."
     ]
-    for frame in _own_frames(traceback.extract_tb(error.__traceback__)):
+    # A model of stock layers has no line of the user's but the call of analyze.
+    inside = _own_frames(traceback.extract_tb(error.__traceback__))
+    for frame in inside or _own_frames(traceback.extract_stack())[:1]:
         lines.append(f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}')
         if frame.line:
             lines.append(f"    {frame.line}")
@@ -86,6 +93,16 @@ def _advice(error: BaseException) -> str:
         return (
             "Give the operator a fake implementation with torch.library.register_fake, and state "
             "its work with tensorgauge.register_op."
+        )
+    if "cuda" in str(error).lower() and not torch.cuda.is_available():
+        return (
+            "The code names a CUDA device, and this machine has none. Take the device from an "
+            "input instead, as in device=x.device."
+        )
+    if re.search(r"must be Tensor, not|'(tuple|list|numpy.ndarray)' object has no", str(error)):
+        return (
+            "Pass each example input as a tensor, and as an argument of its own: "
+            'analyze(model, x, y). torch.empty(shape, device="meta") allocates nothing.'
         )
     if any(sign in str(error) for sign in _NEEDS_DATA):
         return (

@@ -39,6 +39,10 @@ def isolated() -> Iterator[None]:
             torch.set_autocast_enabled(device, False)
         if torch.get_default_device().type == "meta":
             stack.enter_context(torch.device("cpu"))
+        # A distribution checks its arguments' values, which a trace does not have.
+        distribution = torch.distributions.Distribution
+        stack.callback(distribution.set_default_validate_args, distribution._validate_args)
+        distribution.set_default_validate_args(False)
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         stack.enter_context(redirect_stderr(io.StringIO()))  # export prints its partial graph

@@ -51,6 +51,8 @@ def _export_or_record(
         cause = failures.summary(error)
     else:
         builder = Builder(model_name(model), "torch")
+        builder.notes += subject.notes
+        builder.gaps += subject.gaps
         builder.notes.append(
             "The peak is that of the exported model. A plain call keeps some tensors longer; "
             "eager=True counts that."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from tensorgauge.readers.aten.archive import Archive, read_archive
 from tensorgauge.readers.aten.call import Call, values_in
 from tensorgauge.readers.aten.emitter import Subgraph, emit, inline, split_target
 from tensorgauge.readers.aten.naming import constant_role, dimension_name, scope_of
+from tensorgauge.readers.aten.sharing import Place, share_storage
 from tensorgauge.readers.aten.sizes import Range, Sizes
 from tensorgauge.readers.options import ReadOptions
 from tensorgauge.sym import Dim
@@ -44,7 +45,7 @@ def read(path: Path, options: ReadOptions) -> Graph:
         )
     archive = read_archive(path)
     try:
-        graph = _Reader(path.name, archive).graph()
+        graph = _Reader(path.name, archive, options.dims).graph()
     except TensorGaugeError:
         raise
     except RecursionError:
@@ -75,8 +76,8 @@ def _whole(item: object) -> int:
 
 
 class _Reader:
-    def __init__(self, name: str, archive: Archive) -> None:
-        self._archive = archive
+    def __init__(self, name: str, archive: Archive, bound: Collection[str]) -> None:
+        self._archive, self._bound = archive, bound
         self._builder = Builder(name, "pt2")
         self._builder.notes += archive.notes
         self._sizes = Sizes(self._builder, self._range_of)
@@ -94,7 +95,18 @@ class _Reader:
         ]
         finished = values_in(self._nodes(graph, "", self._builder, operands))
         self._find_ties_without_data(finished)
-        return self._builder.finish(finished)
+        return share_storage(self._builder.finish(finished), self._places())
+
+    def _places(self) -> dict[Value, Place]:
+        places = {}
+        for value in self._builder.stored:
+            meta, entry = self._metas[value], self._archive.payloads.get(value.name)
+            layout = [meta["storage_offset"], *meta["sizes"], *meta["strides"]]
+            if entry and meta["layout"] == _STRIDED and all("as_int" in it for it in layout):
+                offset, *rest = (_whole(it["as_int"]) for it in layout)
+                rank = len(meta["sizes"])
+                places[value] = Place((entry, value.type.dtype), offset, rest[:rank], rest[rank:])
+        return places
 
     def _range_of(self, symbol: str) -> Range:
         bounds = self._archive.program["range_constraints"].get(symbol, {})
@@ -102,7 +114,11 @@ class _Reader:
         return None if lo is None else _whole(lo), None if hi is None else _whole(hi)
 
     def _name_dimensions(self, graph: _Json) -> None:
-        """The file does not keep the names of torch.export.Dim, so each is named by its place."""
+        """The file does not keep the names of torch.export.Dim, so each is named by its place.
+
+        One that the caller binds by PyTorch's own symbol, such as s77, keeps that name.
+        """
+        labels: dict[str, str] = {}
         for kind, content in map(_variant, graph["inputs"]):
             if kind == "as_tensor":
                 name = _text(content["name"])
@@ -114,7 +130,12 @@ class _Reader:
                 continue
             for size, label in places:
                 if "as_expr" in size and (match := _SYMBOL.fullmatch(size["as_expr"]["expr_str"])):
-                    self._sizes.name(match[1] or match[2], _text(label))
+                    labels.setdefault(match[1] or match[2], _text(label))
+        for symbol, label in labels.items():
+            self._sizes.name(symbol, symbol if symbol in self._bound else label)
+        if labels:
+            listed = ", ".join(f"{label} is {symbol}" for symbol, label in labels.items())
+            self._builder.notes.append(f"The file keeps no names of dimensions: {listed} in it.")
 
     def _input(
         self, graph: _Json, argument: _Json, kind: str, spec: _Json, stored: dict[object, Value]

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensor
 from torch.nn.modules import module as hooks
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -25,6 +25,7 @@ from tensorgauge.readers.aten.exported import target_name
 from tensorgauge.readers.aten.failures import depends_on_data, mark_module
 from tensorgauge.readers.aten.naming import scope_of
 from tensorgauge.readers.aten.subject import Subject
+from tensorgauge.readers.aten.symbolic import resize_gradient
 from tensorgauge.readers.aten.table.movement import BOOKKEEPING
 from tensorgauge.readers.aten.tape import Body, Ref, Step, Storage, TapeReader
 from tensorgauge.readers.aten.tensors import Types
@@ -146,7 +147,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             try:
                 result = self.evaluate(self.steps, step)
             except LookupError:
-                raise error from None
+                if not isinstance(error, DynamicOutputShapeException):
+                    raise error from None
+                with self.subject.unknown_sizes():  # the code may never ask what this one is
+                    result = self._run(function, args, kwargs)
         written = args[0] if result is None and args and _writes_list(function) else result
         parts = [written] if isinstance(written, torch.Tensor) else tree_leaves(written)
         step.outputs = [self._track(part) for part in parts if isinstance(part, torch.Tensor)]
@@ -160,9 +164,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._run(function, (*narrow, *args[2:]), kwargs).to(args[0].dtype)
         if not self._symbolic:
             return function(*args, **kwargs)
+        name = target_name(function)[0]
+        if "upsample_" in name and name.endswith("_backward"):
+            return resize_gradient(*args)
         # Many shape functions take symbols only in their Python form. A convolution's also picks
         # a kernel by size, which must not narrow the range of a dimension.
-        picks_kernel = "convolution" in target_name(function)[0]
+        picks_kernel = "convolution" in name
         guards = self.subject.shape_env.suppress_guards() if picks_kernel else nullcontext()
         with enable_python_dispatcher(), guards:
             return function(*args, **kwargs)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import random
+import sys
+import threading
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,14 +15,19 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental import symbolic_shapes
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tensorgauge.errors import UsageError
 from tensorgauge.ir.graph import Graph, Role
+from tensorgauge.quantity import Gap
+from tensorgauge.readers.aten.caches import caches_kept
 from tensorgauge.readers.aten.dynamic import Axes, dynamic_axes, traced_sizes
 from tensorgauge.readers.aten.naming import without_wrappers
+from tensorgauge.readers.aten.sharing import share_storage
 from tensorgauge.readers.aten.swapping import Swap
-from tensorgauge.readers.aten.tensors import example_shape, identity
+from tensorgauge.readers.aten.symbolic import einsum_order_of_example
+from tensorgauge.readers.aten.tensors import example_shape, identity, places_of
 from tensorgauge.readers.options import ReadOptions
 
 
@@ -51,6 +59,8 @@ class Subject:
         self.device = originals.device
         self.stand_ins: dict[Hashable, StandIn] = {}
         self.swap = Swap(self._replace)
+        self.notes: list[str] = []
+        self.gaps: list[Gap] = []
         self._originals = originals
         self._symbolic = symbolic
         self._symbols: dict[str, Any] = {}
@@ -72,7 +82,26 @@ class Subject:
             name = without_wrappers(name)
             self.stand_ins[key] = found = StandIn(name, role, fake, tensor, in_module, axes)
             self.stand_ins[identity(fake)] = found
+            if role == "weight" and tensor.is_leaf:  # an optimizer's zero_grad reaches the original
+                self.swap.on_exit(partial(_restore_gradient, tensor, tensor.grad))
         return self.stand_ins[key]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around the call of the model, whose code may do what no trace shows."""
+
+        def refuse(*_: Any) -> None:
+            if threading.get_ident() == thread:
+                raise UsageError(
+                    "the model steps an optimizer itself. Pass the part that computes the loss, "
+                    "with training=True and optimizer="
+                )
+
+        thread, before = threading.get_ident(), _random_states()
+        with register_optimizer_step_pre_hook(refuse):
+            yield
+        if _random_states() != before:
+            self.gaps.append(Gap("example-path", "a random number drawn outside PyTorch"))
 
     def refuse_unknown_values(self) -> None:
         """Make `item`, `nonzero` and their kin raise, instead of giving a new symbol."""
@@ -81,6 +110,18 @@ class Subject:
             allow_scalar_outputs=False,
             allow_dynamic_output_shape_ops=False,
         )
+
+    @contextmanager
+    def unknown_sizes(self) -> Iterator[None]:
+        """Let `nonzero` and its kin give a new symbol again."""
+        before = self.shape_env.settings
+        self.shape_env.settings = replace(
+            before, allow_scalar_outputs=True, allow_dynamic_output_shape_ops=True
+        )
+        try:
+            yield
+        finally:
+            self.shape_env.settings = before
 
     def listed(self) -> list[StandIn]:
         return list(dict.fromkeys(self.stand_ins.values()))
@@ -111,7 +152,14 @@ class Subject:
             for value, name in names.items()
             if value in used or name in kept or name.rpartition(".")[0] in kept
         )
-        return graph
+        return self.with_ties(graph)
+
+    def with_ties(self, graph: Graph) -> Graph:
+        """Stand-ins share no memory, so the originals say which are views of another."""
+        originals = {item.name: item.original for item in self.listed()}
+        names = {value: value.name.replace("/", ".") for value in graph.stored}
+        found = {value: originals[name] for value, name in names.items() if name in originals}
+        return share_storage(graph, places_of(found))
 
     def _fake(self, tensor: Any, role: Role, axes: Axes) -> Any:
         if tensor.layout != torch.strided or hasattr(tensor, "__tensor_flatten__"):
@@ -150,6 +198,17 @@ class Subject:
             )
             self._symbols[label] = self.shape_env.create_symintnode(symbol, hint=example)
         return self._symbols[label]
+
+
+def _random_states() -> tuple[Any, ...]:
+    numpy = sys.modules.get("numpy")
+    keys, position = numpy.random.get_state()[1:3] if numpy else (b"", 0)
+    return random.getstate(), bytes(keys), position
+
+
+def _restore_gradient(tensor: Any, gradient: Any) -> None:
+    if tensor.grad is not gradient:
+        tensor.grad = gradient
 
 
 class _Originals:
@@ -223,13 +282,20 @@ def faked(
     arguments = {**dict(zip(names, args, strict=True)), **kwargs}
     subject = Subject(_Originals(model, arguments, options.dynamic_shapes), symbolic)
     training = options.training
-    with subject.swap as swap:
+    with subject.swap as swap, einsum_order_of_example(subject.notes):
         subject.args = tuple(map(swap.visit, args, names))
         subject.kwargs = {name: swap.visit(item, name) for name, item in kwargs.items()}
         subject.function = swap.visit(model, "")
         for root in swap.roots.values():
+            if root.training != training:
+                # A model's own `train` may freeze layers, or merge an adapter into its weights.
+                with subject.mode, suppress(NotImplementedError):  # an exported module refuses
+                    root.train(training)
+                    if root.training == training:
+                        continue
             # A model that is in training already may have frozen parts, which stay as they are.
             if not (training and root.training):
                 for module in root.modules():
                     module.training = training
-        yield subject
+        with caches_kept(swap.code):
+            yield subject

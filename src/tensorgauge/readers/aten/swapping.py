@@ -9,7 +9,15 @@ from collections import OrderedDict, UserDict, UserList, deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import torch
@@ -32,6 +40,7 @@ class Swap:
         self, replace: Callable[[Any, str, bool], Any], *, enter_modules: bool = True
     ) -> None:
         self.roots: dict[str, Any] = {}  # the outermost modules met, by path
+        self.code: set[Any] = set()  # the classes of the modules met, and the functions
         self._replace = replace
         self._enter_modules = enter_modules
         self._undo = ExitStack()
@@ -82,6 +91,18 @@ class Swap:
             self._function(item)
         if _has_own_attributes(item):
             self._mapping(vars(item), path)
+        if hasattr(type(item), "__slots__") and is_users(type(item).__module__):
+            self._slots(item, path)
+
+    def _slots(self, item: Any, path: str) -> None:
+        for kind in type(item).__mro__:
+            for name, slot in vars(kind).items():
+                if type(slot) is MemberDescriptorType and is_users(kind.__module__):
+                    with suppress(AttributeError):  # it has no value yet
+                        old = slot.__get__(item)
+                        self.on_exit(partial(_restore_slot, slot, item, old))
+                        if (new := self.visit(old, _join(path, name))) is not old:
+                            slot.__set__(item, new)
 
     def _rebuilt(self, item: Any, path: str) -> Any:
         if isinstance(item, partial):
@@ -125,6 +146,7 @@ class Swap:
                 f"{path or type(module).__name__} is a lazy module, whose weights have no shape "
                 "yet; call the model once first (on the meta device, that allocates nothing)"
             )
+        self.code.add(type(module))
         if not self._in_module:
             self.roots[path] = module
         outer, self._in_module = self._in_module, True
@@ -148,6 +170,7 @@ class Swap:
             self.visit(child, _join(path, name))
 
     def _function(self, function: FunctionType) -> None:
+        self.code.add(function)
         code, namespace = function.__code__, function.__globals__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the variable has no value yet
@@ -169,6 +192,11 @@ class Swap:
                 namespace[name] = new
 
 
+def in_full(result: Any) -> Any:
+    """A generator does its work only when it is read."""
+    return list(result) if isinstance(result, GeneratorType | map) else result
+
+
 def tensors_in(item: Any) -> list[Any]:
     """Each tensor in a model's result once, whatever kind of object holds it."""
     found: dict[int, Any] = {}
@@ -184,8 +212,14 @@ def _has_own_attributes(item: Any) -> bool:
     package = str(type(item).__module__).partition(".")[0]
     if package == "torch":
         return type(item).__module__.startswith(("torch.nn", "torch.ao", "torch.distributions"))
+    return isinstance(item, _PLAIN_HOLDERS) or is_users(package)
+
+
+def is_users(module_name: object) -> bool:
+    """Code that is neither Python's nor PyTorch's."""
+    package = str(module_name).partition(".")[0]
     is_standard = package in sys.stdlib_module_names and package not in ("__main__", "test")
-    return isinstance(item, _PLAIN_HOLDERS) or not is_standard
+    return not is_standard and package != "torch"
 
 
 def _globals_read(code: CodeType) -> Iterator[str]:
@@ -206,6 +240,11 @@ def _restore_mapping(base: Any, mapping: dict[Any, Any], before: list[tuple[Any,
         base.clear(mapping)
     for key, item in before:
         base.__setitem__(mapping, key, item)
+
+
+def _restore_slot(slot: Any, item: Any, old: Any) -> None:
+    with suppress(AttributeError):  # an extension type's member may be read-only
+        slot.__set__(item, old)
 
 
 def _refill(container: Any, add_all: Callable[[Any, Any], None], before: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ from tensorgauge.ir import Builder, DType, Shape, Value, dtype
 from tensorgauge.ir.dtypes import Kind
 from tensorgauge.ir.graph import Role
 from tensorgauge.quantity import Gap
+from tensorgauge.readers.aten.sharing import Place
 from tensorgauge.readers.aten.sizes import Range, Sizes
 from tensorgauge.sym import Dim
 
@@ -44,6 +45,16 @@ def identity(tensor: Any) -> Hashable:
         return id(tensor)
     place = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
     return storage_id(tensor), tensor.dtype, str(place)
+
+
+def places_of(tensors: Mapping[Value, Any]) -> dict[Value, Place]:
+    return {
+        value: Place((storage_id(it), it.dtype), it.storage_offset(), it.shape, it.stride())
+        for value, it in tensors.items()
+        if it.layout == torch.strided
+        and not hasattr(it, "__tensor_flatten__")
+        and all(type(size) is int for size in (*it.shape, *it.stride()))
+    }
 
 
 class Types:

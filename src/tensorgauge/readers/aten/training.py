@@ -12,6 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tensorgauge.errors import UsageError, did_you_mean
+from tensorgauge.readers.aten import failures
 from tensorgauge.readers.aten.recorder import Recorder
 from tensorgauge.readers.aten.subject import Subject, model_name
 from tensorgauge.readers.aten.swapping import tensors_in
@@ -146,7 +147,14 @@ def update(recorder: Recorder, optimizer: Any) -> None:
         for group in optimizer.param_groups:
             if group.get("foreach", False) is None and not group.get("fused"):
                 group["foreach"] = True
-    optimizer.step()
+    try:
+        optimizer.step()
+    except Exception as error:
+        raise UsageError(
+            f"a step of {type(optimizer).__name__} cannot be traced ({failures.summary(error)}). "
+            f"Use {', '.join(_OPTIMIZERS)} or no optimizer, and give fit any further state as "
+            "reserve="
+        ) from None
     names = {id(item.fake): item.name for item in recorder.subject.listed()}
     for weight, state in optimizer.state.items():
         for key, tensor in state.items():
