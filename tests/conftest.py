@@ -29,6 +29,12 @@ def shared_data():
     return find
 
 
+@pytest.fixture(autouse=True)
+def no_terminal_width(monkeypatch):
+    """Text wraps at COLUMNS, which shells and test runners set as they like."""
+    monkeypatch.delenv("COLUMNS", raising=False)
+
+
 class Outcome(NamedTuple):
     code: int
     out: str

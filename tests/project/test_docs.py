@@ -56,11 +56,12 @@ def test_python_examples(page, tmp_path, monkeypatch):
     script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
     for module in re.findall(r"^(?:import|from) (\w+)", script.read_text(encoding="utf-8"), re.M):
         pytest.importorskip(module)
+    if "register_cost_rule" in script.read_text(encoding="utf-8"):
+        monkeypatch.setattr("tensorgauge.readers.jaxpr.stated.COST_RULES", {})
     assert runpy.run_path(str(script))
 
 
-def test_the_readme_shows_real_output(cli, monkeypatch):
-    monkeypatch.delenv("COLUMNS", raising=False)
+def test_the_readme_shows_real_output(cli):
     command, _, shown = blocks(PAGES[0], "console")[0].partition("\n")
     assert cli(*shlex.split(command)[2:]).out == shown
 

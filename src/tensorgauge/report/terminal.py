@@ -31,7 +31,10 @@ def write_text(document: Document, file: TextIO) -> None:
     lines = [Styled(printable(document.title), "bold")]
     for block in document.blocks():
         if isinstance(block, Text):
-            lines += Styled(printable(block.text), _STYLES[block.tone]).wrap(console, console.width)
+            sentence = Styled(printable(block.text), _STYLES[block.tone])
+            lines += (
+                [sentence] if fixed else sentence.wrap(console, console.width)
+            )  # whole for grep
         elif block.rows:
             lines += [Styled(), *_table(block, console)]
     for line in lines:
