@@ -57,6 +57,8 @@ def analyze(
     >>> analyze("model.onnx", dims={"batch": 8}).macs.value
     >>> analyze(torch_module, example_input, training=True, optimizer="adamw")
     """
+    if inputs is not None and not _holds_shapes(inputs):  # a model's own argument of that name
+        example_kwargs["inputs"], inputs = inputs, None
     options = ReadOptions(
         dims=dict(dims or {}),
         inputs={name: tuple(shape) for name, shape in (inputs or {}).items()},
@@ -74,6 +76,10 @@ def analyze(
     graph = readers.load(model, example_inputs, {**example_kwargs, **(kwargs or {})}, options)
     paths = [Path(model).absolute()] if isinstance(model, str | os.PathLike) else []
     return Report(summarize(graph, Policy(keep_inputs or eager, copy_views, in_place)), paths)
+
+
+def _holds_shapes(inputs: object) -> bool:
+    return isinstance(inputs, Mapping) and all(isinstance(s, Sequence) for s in inputs.values())
 
 
 class _Result:

@@ -58,12 +58,27 @@ def dims_from_inputs(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> dic
             if isinstance(dim, sym.Expr) and dim.atom and not dim.atom.function:
                 dims.setdefault(str(dim), size)
     for name, shape in shapes.items():
+        for dim, size in zip(inputs[name].type.shape or (), shape, strict=False):
+            dims |= _solve(sym.substitute(dim, dims), size)
+    for name, shape in shapes.items():
         declared = inputs[name].type
         if declared.shape is None or shape != tuple(
             sym.substitute(d, dims) for d in declared.shape
         ):
             raise UsageError(f"input {name!r} is {declared}, which cannot be {list(shape)}")
     return dims
+
+
+def _solve(dim: sym.Dim, size: int) -> dict[str, int]:
+    """For a size such as 2*n + 1. The caller checks the answer."""
+    names = sym.symbols_of(dim)
+    if len(names) != 1:
+        return {}
+    (name,) = names
+    start, following = (sym.substitute(dim, {name: n}) for n in (1, 2))
+    if not isinstance(start, int) or not isinstance(following, int) or start == following:
+        return {}
+    return {name: 1 + (size - start) // (following - start)}
 
 
 def _settings(dims: Mapping[str, int]) -> str:

@@ -62,6 +62,14 @@ LIVE_READERS = {
     "onnx": "onnx.live",
 }
 
+# Options that would change the figures, and so must not be ignored by a reader that lacks them.
+_SPECIAL_OPTIONS = {
+    "weight_dtype": (("llm",), "a language model's config; convert any other model first"),
+    "kv_dtype": (("llm", "mlc"), "a language model's config or MLC metadata"),
+    "training": (("aten", "jaxpr"), "a live PyTorch model"),
+    "optimizer autocast loss dynamic_shapes eager": (("aten",), "a live PyTorch model"),
+}
+
 _EXAMPLES = Path(__file__).parents[1] / "examples"
 _CHECKPOINT_FILES = ("config.json", "*.gguf", "*.safetensors")
 _READABLE = (
@@ -84,9 +92,9 @@ def load(
             raise UsageError("a file takes no example inputs; give sizes with dims= or inputs=")
         path = locate(model)
         with files.naming(path), collector_paused():
-            graph = _import(file_reader(path)).read(path, options)
+            graph = _import(file_reader(path), options).read(path, options)
     else:
-        reader = _import(_live_reader(model, (*args, *(kwargs or {}).values())))
+        reader = _import(_live_reader(model, (*args, *(kwargs or {}).values())), options)
         graph = reader.read(model, tuple(args), dict(kwargs or {}), options)
     implied = dims_from_inputs(graph, options.inputs)
     for name in implied.keys() & options.dims.keys():
@@ -106,7 +114,11 @@ def locate(model: str | os.PathLike[str]) -> Path:
     return examples[name]
 
 
-def _import(module: str) -> Any:
+def _import(module: str, options: ReadOptions) -> Any:
+    for names, (modules, purpose) in _SPECIAL_OPTIONS.items():
+        for name in names.split():
+            if getattr(options, name) not in (None, False) and not module.startswith(modules):
+                raise UsageError(f"{name} applies only to {purpose}")
     return importlib.import_module(f"tensorgauge.readers.{module}")
 
 

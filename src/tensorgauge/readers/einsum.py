@@ -37,9 +37,17 @@ class Equation(NamedTuple):
 
 
 def contract_in_turn(
-    operands: Sequence[Labelled], kept: set[Label], kind: Kind, path: Sequence[int] = ()
+    operands: Sequence[Labelled],
+    kept: set[Label],
+    kind: Kind,
+    path: Sequence[int] = (),
+    *,
+    outer_as_mul: bool = False,
 ) -> list[ops.Op]:
-    """Pair by pair, along `path` or else from left to right. Empty if values are only moved."""
+    """Pair by pair, along `path` or else from left to right. Empty if values are only moved.
+
+    A pair that sums over nothing is a product with K = 1, unless the framework runs it as a `mul`.
+    """
     pending = list(operands)
     products: list[ops.Op] = []
     sums: list[ops.Op] = []
@@ -66,7 +74,10 @@ def contract_in_turn(
         m = sym.product(size for label, size in left.items() if label not in right)
         n = sym.product(size for label, size in right.items() if label not in left)
         k = sym.product(size for label, size in left.items() if label not in needed)
-        products.append(ops.Contraction(batch, m, n, k))
+        if outer_as_mul and needed.issuperset(left):
+            products.append(ops.Elementwise("mul", batch * m * n, kind))
+        else:
+            products.append(ops.Contraction(batch, m, n, k))
         pending.insert(len(pending) if path else 0, merged)
     sum_unneeded(pending[0], kept)
     return products + sums

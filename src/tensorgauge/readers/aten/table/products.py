@@ -8,10 +8,8 @@ from functools import cache
 from tensorgauge import sym
 from tensorgauge.ir import Shape, ops
 from tensorgauge.readers.aten.call import Call, Rule, rows_for, shape_of, split_axes
+from tensorgauge.readers.einsum import Equation, Label, Labelled, contract_in_turn
 from tensorgauge.sym import Dim
-
-# An einsum operand: the size of each label. The axes under an ellipsis are numbered from the right.
-_Labelled = dict[str | int, Dim]
 
 
 def _product(left: Shape, right: Shape, out: Shape, bias: bool = False) -> ops.Op:
@@ -83,10 +81,10 @@ def _trilinear(call: Call) -> ops.Op:
     operands = []
     for index in range(3):
         missing = {axis % rank for axis in call.args[3 + index]}
-        axes: list[str | int] = [axis for axis in range(rank) if axis not in missing]
+        axes: list[Label] = [axis for axis in range(rank) if axis not in missing]
         operands.append(dict(zip(axes, call.shape(index), strict=True)))
     kept = set(range(rank)) - {axis % rank for axis in call.args[6]}
-    return _contract_in_turn(call, operands, set(kept), ())
+    return _contract(call, operands, set(kept), ())
 
 
 def _tensordot(call: Call) -> ops.Op:
@@ -140,65 +138,15 @@ def _matrix_power(call: Call) -> ops.Op:
 
 
 def _einsum(call: Call) -> ops.Op:
-    terms, arrow, result = call.arg(0, "equation").replace(" ", "").partition("->")
-    operands = [
-        _label(term, shape_of(value))
-        for term, value in zip(terms.split(","), call.inputs, strict=True)
-    ]
-    kept: set[str | int] = set(result) if arrow else {c for c in terms if terms.count(c) == 1}
-    if not arrow or "..." in result:
-        kept |= {label for operand in operands for label in operand if isinstance(label, int)}
-    return _contract_in_turn(call, operands, kept, call.arg(2, "path", ()))
+    operands, result = Equation.parse(call.arg(0, "equation"), [shape_of(v) for v in call.inputs])
+    return _contract(call, operands, set(result), call.arg(2, "path", ()))
 
 
-def _label(term: str, shape: Shape) -> _Labelled:
-    before, _, after = term.partition("...")
-    unnamed = range(len(shape) - len(before) - len(after), 0, -1)
-    labels: list[str | int] = [*before, *unnamed, *after]
-    return dict(zip(labels, shape, strict=True))
-
-
-def _contract_in_turn(
-    call: Call, operands: list[_Labelled], kept: set[str | int], path: Sequence[int]
+def _contract(
+    call: Call, operands: list[Labelled], kept: set[Label], path: Sequence[int]
 ) -> ops.Op:
-    """Pair by pair, along `path` or else from left to right, as PyTorch does."""
-    products: list[ops.Op] = []
-    sums: list[ops.Op] = []
-
-    def sum_unneeded(operand: _Labelled, needed: set[str | int]) -> _Labelled:
-        rest = {label: size for label, size in operand.items() if label in needed}
-        width = sym.product(size for label, size in operand.items() if label not in needed)
-        if width != 1:
-            sums.append(ops.Reduce("sum", sym.product(rest.values()), width, call.kind))
-        return rest
-
-    pairs = iter(zip(path[::2], path[1::2], strict=True))
-    while len(operands) > 1:
-        first, second = sorted(next(pairs, (0, 1)))
-        right, left = operands.pop(second), operands.pop(first)
-        needed = kept.union(*operands)
-        # An axis of size 1 that meets a longer one is broadcast, not contracted.
-        left, right = _without_broadcast(left, right), _without_broadcast(right, left)
-        left, right = (
-            sum_unneeded(left, needed | set(right)),
-            sum_unneeded(right, needed | set(left)),
-        )
-        merged = {label: size for label, size in (left | right).items() if label in needed}
-        contracted = [size for label, size in left.items() if label not in needed]
-        if contracted:
-            batch = sym.product(size for at, size in merged.items() if at in left and at in right)
-            m = sym.product(size for label, size in left.items() if label not in right)
-            n = sym.product(size for label, size in right.items() if label not in left)
-            products.append(ops.Contraction(batch, m, n, sym.product(contracted)))
-        else:
-            products += call.each("mul", sym.product(merged.values()))
-        operands.insert(len(operands) if path else 0, merged)
-    sum_unneeded(operands[0], kept)
-    return ops.fuse(*products, *sums) if products or sums else ops.View()
-
-
-def _without_broadcast(operand: _Labelled, other: _Labelled) -> _Labelled:
-    return {at: size for at, size in operand.items() if size != 1 or other.get(at, 1) == 1}
+    parts = contract_in_turn(operands, kept, call.kind, path, outer_as_mul=True)
+    return ops.fuse(*parts) if parts else ops.View()
 
 
 RULES: dict[str, Rule] = {
