@@ -124,7 +124,9 @@ def test_a_model_may_take_gradients_in_inference():
     assert analyze(force, meta(2, 8)).macs.value == 2 * 64
 
 
-def test_distributions_need_no_values():
+def test_distributions_need_no_values(monkeypatch):
+    # torch.compile, which other tests use, turns validation off for the whole process.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     report = analyze(lambda x: torch.distributions.Normal(x @ x, 1.0).rsample(), meta(4, 4))
     assert (report.macs.value, report.gaps) == (64, [])
     with pytest.raises(ValueError, match="scale"):

@@ -27,7 +27,7 @@ def _mentioned(item: object, seen: set[int]) -> Iterator[str]:
     """The names in a rule's code and in the table's functions that it calls."""
     if isinstance(item, ops.Op):
         yield type(item).__name__
-    if not isinstance(item, FunctionType) or id(item) in seen or ".aten." not in item.__module__:
+    if not isinstance(item, FunctionType) or id(item) in seen or ".readers." not in item.__module__:
         return
     seen.add(id(item))
     for cell in item.__closure__ or ():
