@@ -109,6 +109,11 @@ def weighted_sum(counted: Iterable[tuple[Quantity, int]]) -> Quantity:
     return Quantity(lo.result(), hi.result() if bounded else None, tuple(dict.fromkeys(nodes)))
 
 
+def largest_known(quantity: Quantity) -> int:
+    """For a caller that needs one number: the upper bound, or the lower where there is none."""
+    return quantity.min if quantity.max is None else quantity.max
+
+
 def one_of(quantities: Iterable[Quantity]) -> Quantity:
     """The range that covers every alternative."""
     options = list(quantities)

@@ -42,8 +42,7 @@ def emit(document: Document, args: argparse.Namespace, inputs: Iterable[Path | s
     """`inputs` are the files that the command read, which are never overwritten."""
     if args.output is not None:
         read = [*inputs, *([args.device] if getattr(args, "device", None) else [])]
-        files.refuse_overwrite(args.output, read)
-        with files.atomic_write(args.output) as file:
+        with files.atomic_write(args.output, read) as file:
             formats.write(document, chosen_format(args), file)
         return
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -8,7 +8,7 @@ from tensorgauge.cost.analysis import analyze_cost
 from tensorgauge.cost.stored import count_bytes
 from tensorgauge.errors import UsageError
 from tensorgauge.ir import Graph, bind, ops
-from tensorgauge.quantity import GAP_KINDS, Quantity
+from tensorgauge.quantity import GAP_KINDS, largest_known
 
 _NO_LIMIT = 2**30  # a loop limit above this is the largest integer, standing in for none
 
@@ -50,15 +50,11 @@ def estimate(graph: Graph, stated_key: str) -> Estimate:
     boundary = count_bytes([*graph.inputs, *tensors, *graph.outputs])
     if boundary.is_range:
         caveats.append("the size of an input or output is not known")
-    flops, transcendentals, collective, boundary_bytes = map(_single, (*figures, boundary))
+    flops, transcendentals, collective, boundary_bytes = map(largest_known, (*figures, boundary))
     stated = _stated_bytes(graph, stated_key)
     return Estimate(
         flops, transcendentals, collective, boundary_bytes, stated, list(dict.fromkeys(caveats))
     )
-
-
-def _single(quantity: Quantity) -> int:
-    return quantity.min if quantity.max is None else quantity.max
 
 
 def _native(graph: Graph, node_name: str) -> str:

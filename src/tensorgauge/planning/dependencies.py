@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from tensorgauge.ir import Graph, Node, Value, ops
 from tensorgauge.memory import Policy, analyze_memory
-from tensorgauge.quantity import Quantity
+from tensorgauge.quantity import largest_known
 
 
 class Tasks:
@@ -29,14 +29,14 @@ class Tasks:
         kept = (*graph.outputs, *(graph.inputs if policy.keep_inputs else ()))
         held = {number[span_of[value]] for value in kept if value in span_of}
 
-        self.sizes = [_bytes(span.value.type.nbytes) for span in spans]
+        self.sizes = [largest_known(span.value.type.nbytes) for span in spans]
         self.users: list[list[int]] = [[] for _ in spans]  # none for what is never freed
         self.touched: list[set[int]] = []  # by task: the pieces that it may be the last to use
         self.made: list[int] = []
         self.scratch = [0] * count
         self.floor = 0  # no order has a lower peak
         for task, size in memory.body_bytes.items():
-            self.scratch[task] = _bytes(size)
+            self.scratch[task] = largest_known(size)
         for task, node in enumerate(graph.nodes):
             values = (*node.inputs, *node.holds, *node.outputs)
             pieces = {number[span_of[v]] for v in values if v in span_of}
@@ -45,7 +45,7 @@ class Tasks:
             for piece in self.touched[task]:
                 self.users[piece].append(task)
             own = (v for v in node.outputs if v in span_of and span_of[v].value is v)
-            self.made.append(sum(_bytes(value.type.nbytes) for value in own))
+            self.made.append(sum(largest_known(value.type.nbytes) for value in own))
         inputs = {number[span_of[value]] for value in graph.inputs if value in span_of}
         self.initial = sum(self.sizes[p] for p in inputs if self.users[p] or p in held)
 
@@ -63,10 +63,6 @@ class Tasks:
                 if not unread[piece]:
                     live -= self.sizes[piece]
         return peak
-
-
-def _bytes(size: Quantity) -> int:
-    return size.min if size.max is None else size.max
 
 
 def _data_edges(graph: Graph) -> Iterator[tuple[int, int]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tensorgauge.ir import Graph
 from tensorgauge.packing import Buffer, plan_offsets
+from tensorgauge.packing.problem import round_up
 
 ALIGNMENT = 16  # of ExecuTorch and of LiteRT for Microcontrollers
 
@@ -22,7 +23,7 @@ class Storage:
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)
 
 
 def state_arena(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorgauge import sym
 from tensorgauge.ir import ops
 from tensorgauge.readers.aten.call import Call, Rule, rows_for, split_axes
+from tensorgauge.readers.aten.table import pointwise
 from tensorgauge.sym import Dim
 
 # The functions applied to each prediction, forward and backward.
@@ -30,10 +31,6 @@ def _reduced(call: Call, losses: Dim) -> list[ops.Op]:
 
 def _per_value(functions: str) -> Rule:
     return lambda call: ops.fuse(*call.each(functions, call.size()), *_reduced(call, call.size()))
-
-
-def _gradient(functions: str) -> Rule:
-    return lambda call: ops.fuse(*call.each(functions))
 
 
 def _negative_log_likelihood(call: Call) -> ops.Op:
@@ -83,7 +80,11 @@ def _ctc(call: Call) -> ops.Op:
 
 RULES: dict[str, Rule] = {
     **{f"aten.{name}": _per_value(forward) for name, (forward, _) in _PER_VALUE.items()},
-    **{f"aten.{name}_backward": _gradient(back) for name, (_, back) in _PER_VALUE.items() if back},
+    **{
+        f"aten.{name}_backward": pointwise.functions(back)
+        for name, (_, back) in _PER_VALUE.items()
+        if back
+    },
     **rows_for(
         _negative_log_likelihood,
         "nll_loss nll_loss_nd nll_loss2d nll_loss_forward nll_loss2d_forward",

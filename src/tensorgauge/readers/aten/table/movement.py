@@ -126,7 +126,7 @@ def _broadcast_size(values: list[Value]) -> Dim:
     return sym.product(sizes.values())
 
 
-def _sums_into_place(call: Call) -> ops.Op:
+def sums_into_place(call: Call) -> ops.Op:
     """Each value of the first argument is added to its place in the result."""
     return ops.fuse(ops.Move(), *call.each("add", call.size()))
 
@@ -171,7 +171,7 @@ RULES: dict[str, Rule] = {
     "aten.put": lambda call: _combine(call, "add" if call.arg(3, "accumulate") else None, 1),
     **rows_for(_index_put, "index_put _index_put_impl _unsafe_index_put"),
     **rows_for(
-        _sums_into_place,
+        sums_into_place,
         "col2im unfold_backward embedding_dense_backward embedding_backward "
         "reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward "
         "replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward",

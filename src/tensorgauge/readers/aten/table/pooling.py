@@ -7,6 +7,7 @@ import math
 from tensorgauge import sym
 from tensorgauge.ir import ops
 from tensorgauge.readers.aten.call import Call, Rule, UnknownShapeError, always, per_axis, rows_for
+from tensorgauge.readers.aten.table.movement import sums_into_place
 from tensorgauge.sym import Dim
 
 
@@ -55,10 +56,6 @@ def _adaptive(function: str, rank: int, backward: bool = False) -> Rule:
         return ops.fuse(*call.each("add", taps - outputs), *call.each("div"))
 
     return rule
-
-
-def _scatter_gradient(call: Call) -> ops.Op:
-    return ops.fuse(ops.Move(), *call.each("add", call.size()))
 
 
 def _interpolate(taps: int) -> Rule:
@@ -112,7 +109,7 @@ def _of_rank(rank: int) -> dict[str, Rule]:
         **rows_for(_adaptive("max", rank), f"adaptive_{most}"),
         **rows_for(_adaptive("mean", rank), f"adaptive_{mean}"),
         **rows_for(always(ops.Move()), nearest),
-        **{f"aten.{name}_backward": _scatter_gradient for name in nearest.split()},
+        **{f"aten.{name}_backward": sums_into_place for name in nearest.split()},
     }
     if rank == 1:  # its kernels are those for two axes
         return rows
@@ -123,7 +120,7 @@ def _of_rank(rank: int) -> dict[str, Rule]:
         **rows_for(_average_backward(rank), f"{mean}_backward"),
         **rows_for(_adaptive("mean", rank, backward=True), f"_adaptive_{mean}_backward"),
         **rows_for(
-            _scatter_gradient,
+            sums_into_place,
             f"{most}_with_indices_backward adaptive_{most}_backward fractional_{most}_backward",
         ),
     }
