@@ -1,8 +1,10 @@
 """Training forecasts against runs that others have published.
 
     python benchmarks/training_published.py [fms] [megatron] [llm-foundry] [torchtitan] [--rows]
+    python benchmarks/training_published.py santacoder    # with transformers 4.48.1 installed
 
-It reads the tables under ../shared/data/measured.
+It reads the tables under ../shared/data/measured. A config is built by transformers 5, whose
+SantaCoder has another loss than the one that was measured, so `santacoder` traces the live model.
 """
 
 import csv
@@ -119,7 +121,7 @@ def fms():
             checkpointing=True,
             data_parallel=devices,
             sharding="fsdp",
-            settings={"lora_dropout": row["lora_dropout"] or 0},
+            settings={"lora_dropout": row["lora_dropout"] or 0, "transformers_version": "4.48"},
             **lora,
         )
         case = f"{row['model_name_or_path'].split('/')[1]}, {method}, {devices} x {batch}"
@@ -135,6 +137,30 @@ def fms():
             yield compared(f"fms, allocated, {where}", case, expected["allocated_bytes"], int(peak))
             yield compared("fms, tokens a second", case, expected["tokens_per_second"], speed)
     print(f"fms verdicts: {wrong} wrong and {unsure} cannot-tell, of {len(rows)}")
+
+
+def santacoder():
+    import torch
+    import transformers
+
+    name = "bigcode/gpt_bigcode-santacoder"
+    stated = {key: value for key, value in FMS_MODELS[name].items() if key != "dtype"}
+    with torch.device("meta"):
+        config = transformers.AutoConfig.for_model(**stated, use_cache=False)
+        model = transformers.AutoModelForCausalLM.from_config(config).bfloat16().train()
+    model.gradient_checkpointing_enable()
+    for row in table("fms-acceleration/a100_80gb.csv"):
+        if row["model_name_or_path"] != name:
+            continue
+        devices, batch = int(row["num_gpus"]), int(row["per_device_train_batch_size"])
+        scenario = tensorgauge.Scenario(
+            device="a100-sxm-80gb", train="full", data_parallel=devices, sharding="fsdp"
+        )
+        tokens = torch.zeros(batch, config.n_positions, dtype=torch.long)
+        fit = scenario.fit(model, input_ids=tokens, labels=tokens.clone())
+        group = f"fms, SantaCoder of transformers {transformers.__version__}, allocated"
+        real = int(row["mem_peak_torch_mem_alloc_in_bytes"])
+        yield compared(group, f"{devices} x {batch}", fit.expected["allocated_bytes"], real)
 
 
 def megatron():
@@ -236,8 +262,9 @@ def main(arguments):
         "torchtitan": torchtitan,
     }
     groups = {}
-    for name in [name for name in sources if name in arguments] or sources:
-        for row in sources[name]():
+    known = {**sources, "santacoder": santacoder}
+    for name in [name for name in known if name in arguments] or sources:
+        for row in known[name]():
             groups.setdefault(row.group, []).append(row)
     print("| Figure | Rows | Mean error | Bias | In range | Worst |\n|---|--:|--:|--:|--:|---|")
     for group, rows in groups.items():

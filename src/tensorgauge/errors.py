@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Iterable
 
-_OLDEST_VERSIONS = {"jax": (0, 10)}  # as in pyproject.toml
+_OLDEST_VERSIONS = {"jax": (0, 10), "transformers": (4, 56)}  # older ones fail obscurely
 
 
 class TensorGaugeError(Exception):

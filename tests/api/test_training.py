@@ -70,6 +70,7 @@ def term(summary, name):
     [
         ({}, {}),
         ({"tie_word_embeddings": True}, {"checkpointing": True}),
+        ({"hidden_size": 512, "num_hidden_layers": 2, "vocab_size": 4096}, {"checkpointing": True}),
         ({}, {"train": "lora", "lora_rank": 16, "lora_targets": "q_proj,down_proj"}),
         ({"model_type": "qwen3", "head_dim": 16}, {"precision": "mixed"}),
     ],
@@ -88,7 +89,8 @@ def test_peak_is_that_of_a_real_step(config, changes, options):
         real.activation_checkpointing_enable()
     tokens = torch.zeros(2, 96, dtype=torch.long)
     optimizer = torch.optim.AdamW(weight for weight in real.parameters() if weight.requires_grad)
-    peak = training_peak(real, optimizer, mixed, input_ids=tokens, labels=tokens.clone())
+    inputs = {"input_ids": tokens, "labels": tokens.clone()}
+    peak = training_peak(real, optimizer, mixed, drops_outputs=True, **inputs)
 
     run, summary = step_of(config(**changes), device="cpu", **options)
     assert run.peak_bytes(DIMS) == pytest.approx(peak, rel=0.01)

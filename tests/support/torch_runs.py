@@ -51,13 +51,15 @@ def inference_peak(model, **inputs):
     return live.peak
 
 
-def training_peak(model, optimizer, autocast=False, **inputs):
+def training_peak(model, optimizer, autocast=False, drops_outputs=False, **inputs):
     """Of a step after the first, with weights, buffers, inputs and optimizer state included."""
 
     def step():
         with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
             outputs = model(**inputs)
         outputs.loss.backward()
+        if drops_outputs:
+            del outputs
         optimizer.step()
         optimizer.zero_grad()
 

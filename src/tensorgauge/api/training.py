@@ -26,8 +26,8 @@ from tensorgauge.runtimes.pytorch import PyTorch
 from tensorgauge.runtimes.pytorch.distributed import (
     StageRun,
     Workload,
+    allowing_retained_inputs,
     memory_forecast,
-    with_quantized_fsdp_error,
 )
 from tensorgauge.transforms.pipeline_training import layer_blocks
 from tensorgauge.transforms.training_step import Layout, Plan, StagePlace, device_step, split_layers
@@ -68,8 +68,7 @@ class TrainingRun:
     ) -> None:
         self.model, self._setup, self._total_tokens = model, setup, choices.total_tokens
         self.plan = model.adjust(choices.plan(model.optimizer, is_trainer=model.is_config))
-        is_sharded = self.plan.layout.sharding == "fsdp" and self.plan.layout.data > 1
-        self._gathers_4_bits = is_sharded and choices.method == "qlora"
+        self._may_retain_inputs = choices.retains_inputs is None
         traced = model.at(dims.get("context"))
         small = _unsharded(traced, (), tuple(traced.layers.one_of_each_kind()))
         # It has the model's dimensions, limits and constraints, for searches and checks.
@@ -105,8 +104,10 @@ class TrainingRun:
         fullest = max(runs, key=lambda run: run.peak_bytes) if runs[1:] else runs[0]
         forecast = memory_forecast(setup.runtime, fullest if memory else None, layout)
         forecast = forecast.reserving(setup.reserve)
-        if self._gathers_4_bits and memory:
-            forecast = with_quantized_fsdp_error(forecast)
+        if self._may_retain_inputs and memory:
+            older = self._runs(sizes, self.plan._replace(retains_inputs=True))
+            more = max(run.peak_bytes for run in older) - fullest.peak_bytes
+            forecast = allowing_retained_inputs(forecast, more)
         notes = list(forecast.notes)
         if assumed := ", ".join(f"{name}={n}" for name, n in sizes.items() if name not in dims):
             notes.append(f"The estimates are for {assumed}; --dim gives other sizes.")
@@ -172,9 +173,9 @@ class TrainingRun:
     def _typical(self, dims: Mapping[str, int]) -> dict[str, int]:
         return {**assume_dimensions(self.outline), **self.outline.bound, **dims}
 
-    def _runs(self, dims: Mapping[str, int]) -> list[StageRun]:
-        traced, runs = self.model.at(dims.get("context")), []
-        plan = self.plan._replace(buckets=self.plan.buckets._replace(by_block=bool(traced.stack)))
+    def _runs(self, dims: Mapping[str, int], plan: Plan | None = None) -> list[StageRun]:
+        traced, runs, plan = self.model.at(dims.get("context")), [], plan or self.plan
+        plan = plan._replace(buckets=plan.buckets._replace(by_block=bool(traced.stack)))
         for stage in self._stages:
             folding = _folding(traced, stage.layers)
             layers = tuple(folding.copies) or stage.layers

@@ -15,6 +15,7 @@ from tensorgauge.transforms.chunked_loss import LOSSES
 from tensorgauge.transforms.data_parallel import Buckets
 from tensorgauge.transforms.fully_sharded import Sharding
 from tensorgauge.transforms.optimizers import Optimizer
+from tensorgauge.transforms.retained_inputs import FIRST_FREED_IN
 from tensorgauge.transforms.training_step import SHARDINGS, Layout, Plan
 
 if TYPE_CHECKING:
@@ -63,10 +64,18 @@ class TrainingOptions:
     @property
     def _casts_in_fsdp(self) -> bool:
         """FSDP gathers 16-bit copies of float32 shards, so nothing is left for autocast to do."""
-        is_sharded = self.layout.sharding == "fsdp" and self.layout.data > 1
-        return (
-            self.precision == "mixed" and is_sharded and self.method == "full" and self._is_config
-        )
+        is_mixed = self.precision == "mixed" and self.method == "full"
+        return is_mixed and self.layout.shards_weights and self._is_config
+
+    @property
+    def retains_inputs(self) -> bool | None:
+        """Whether FSDP keeps frozen layers' inputs. None if that rests on a release not given."""
+        is_frozen = self.method != "full" and self._scenario.checkpointing
+        if not (is_frozen and self.layout.shards_weights):
+            return False
+        if release := self._settings["transformers_version"]:
+            return tuple(map(int, release.split("."))) < FIRST_FREED_IN
+        return None if self._is_config else False
 
     def recipe(self, narrow: str) -> Recipe:
         """Return what to trace. `narrow` is the 16-bit type that the device computes in."""
@@ -82,7 +91,6 @@ class TrainingOptions:
             autocast = autocast or (dtype if dtype != "float32" else None)
         targets, rank = scenario.lora_targets or (), scenario.lora_rank
         names = targets.replace(",", " ").split() if isinstance(targets, str) else targets
-        is_sharded = self.layout.sharding == "fsdp" and self.layout.data > 1
         return Recipe(
             method=self.method,
             checkpointing=_modules(scenario.checkpointing),
@@ -91,12 +99,12 @@ class TrainingOptions:
             lora_rank=Recipe().lora_rank if rank is None else _count("--lora-rank", rank),
             lora_targets=tuple(dict.fromkeys(names)),
             lora_dropout=self._settings["lora_dropout"],
-            float32_norms=self.method == "qlora" and not is_sharded,
+            float32_norms=self.method == "qlora" and not self.layout.shards_weights,
             attention=self._settings["attn_implementation"],
         )
 
     def plan(self, optimizer: Optimizer | None, *, is_trainer: bool) -> Plan:
-        """Return what to do to the trace. The Trainer clips gradients by default."""
+        """Return what to do to the trace. The Trainer clips gradients, and keeps only the loss."""
         settings, data = self._settings, self.layout.data
         buckets = Buckets(are_gradients=settings["gradient_as_bucket_view"])
         if size := settings["bucket_cap_mb"]:
@@ -120,6 +128,8 @@ class TrainingOptions:
                 stored_dtype=FLOAT32 if self._casts_in_fsdp else None,
                 replicas=data // shards,
             ),
+            drops_outputs=is_trainer or bool(self._scenario.train),
+            retains_inputs=bool(self.retains_inputs),
         )
 
 

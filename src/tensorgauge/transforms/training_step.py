@@ -14,6 +14,7 @@ from tensorgauge.transforms.fully_sharded import Sharding, fully_shard
 from tensorgauge.transforms.optimizers import Optimizer, Update, add_optimizer
 from tensorgauge.transforms.pipeline_training import training_stage
 from tensorgauge.transforms.placing import shard_step
+from tensorgauge.transforms.retained_inputs import retain_inputs
 
 SHARDINGS = ("none", "zero1", "zero2", "fsdp")
 
@@ -32,6 +33,10 @@ class Layout(NamedTuple):
     def devices(self) -> int:
         return self.data * self.tensor * self.pipeline
 
+    @property
+    def shards_weights(self) -> bool:
+        return self.sharding == "fsdp" and self.data > 1
+
 
 class Plan(NamedTuple):
     """Everything that is done to a trace."""
@@ -43,6 +48,8 @@ class Plan(NamedTuple):
     master_dtype: DType | None = None  # of a wider copy of the weights, which the optimizer updates
     buckets: Buckets = Buckets()
     fsdp: Sharding = Sharding()
+    drops_outputs: bool = False  # the loop lets go of the logits before the optimizer runs
+    retains_inputs: bool = False  # as frozen layers did under the first FSDP
 
 
 class StagePlace(NamedTuple):
@@ -65,6 +72,8 @@ def device_step(graph: Graph, plan: Plan, stage: StagePlace | None = None) -> Gr
         graph = training_stage(graph, stage.blocks, layout.pipeline, **ends)
         # Under 1F1B a stage starts one micro-batch for each stage from itself to the last.
         graph = keep_in_flight(graph, min(layout.pipeline - stage.number, layout.micro_batches) - 1)
+    if plan.retains_inputs:
+        graph = retain_inputs(graph)
     unsharded = {value.name: value.type for value in graph.stored}
     sharding = layout.sharding if layout.data > 1 else "none"
     update = Update(plan.clips, plan.master_dtype, layout.data if "zero" in sharding else 1)
@@ -87,9 +96,22 @@ def device_step(graph: Graph, plan: Plan, stage: StagePlace | None = None) -> Gr
                 reduction="reduce_scatter" if sharding == "zero1" else "all_reduce",
             )
             graph = replicate(graph, layout.data, buckets)
+    if plan.drops_outputs:
+        graph = _drop_outputs(graph)
     if plan.optimizer is not None:
         graph = add_optimizer(graph, plan.optimizer, update, unsharded)
     return replace(graph, notes=(*graph.notes, *_notes(layout, stage)))
+
+
+def _drop_outputs(graph: Graph) -> Graph:
+    """Free the forward pass's results when the backward pass has ended."""
+    made = {value for node in graph.nodes if node.phase == "forward" for value in node.outputs}
+    dropped = [value for value in graph.outputs if value in made and value.type.shape]
+    if not dropped:
+        return graph
+    *nodes, last = graph.nodes
+    nodes.append(replace(last, holds=(*last.holds, *dropped)))
+    return replace(graph, nodes=nodes, outputs=tuple(v for v in graph.outputs if v not in dropped))
 
 
 def _notes(layout: Layout, stage: StagePlace | None) -> list[str]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorgauge._util.units import MIB
+from tensorgauge._util.units import MIB, format_bytes
 from tensorgauge.analysis.forecast import Forecast
 from tensorgauge.analysis.schedule.buffers import Schedule, schedule_of
 from tensorgauge.analysis.schedule.lifetimes import Policy
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 # NCCL's buffers for one communicator are outside PyTorch's allocator. They grow with the number of
 # channels, which NVLink has more of than PCIe.
 _COMMUNICATOR = Estimate(400 * MIB, 100 * MIB, 1000 * MIB, "public logs of NCCL; not measured here")
-
-_QUANTIZED_FSDP_ERROR = 0.25  # fms-acceleration's Llama-2-70B; the cause is not known
 
 
 class StageRun:
@@ -99,11 +97,16 @@ def memory_forecast(runtime: PyTorch, stage: StageRun | None, layout: Layout) ->
     )
 
 
-def with_quantized_fsdp_error(forecast: Forecast) -> Forecast:
-    """Widen the memory's range by the largest error seen for QLoRA under FSDP."""
+def allowing_retained_inputs(forecast: Forecast, more: int) -> Forecast:
+    """Widen the memory's range by the `more` bytes that older Trainers would take."""
+    if more <= 0 or "memory_bytes" not in forecast.expected:
+        return forecast
     expected = dict(forecast.expected)
-    more = int(expected["allocated_bytes"].estimate * _QUANTIZED_FSDP_ERROR)
     for name in expected.keys() & {"memory_bytes", "allocated_bytes", "reserved_bytes"}:
-        expected[name] = replace(expected[name], high=expected[name].high + more)
-    note = "A published run of QLoRA under FSDP took a quarter more than this; the range allows it."
+        share = forecast.expected[name].high / forecast.expected[name].estimate
+        expected[name] = replace(expected[name], high=expected[name].high + int(more * share))
+    note = (
+        f"Before transformers 4.53, FSDP kept frozen layers' inputs and gradients, which takes "
+        f"{format_bytes(more)} more. The range allows it; --set transformers_version=5 rules it out."
+    )
     return replace(forecast, expected=expected, notes=(*forecast.notes, note))

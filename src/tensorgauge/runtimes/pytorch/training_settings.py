@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 
 from tensorgauge.runtimes.settings import Setting, choice, count, switch
@@ -21,10 +22,17 @@ def _between(least: float, below: float) -> Callable[[str], float]:
     return parse
 
 
+def _release(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,2}", text):
+        raise ValueError("a release such as 4.48 or 5")
+    return text
+
+
 SETTINGS = {
     "attn_implementation": Setting(
         choice("sdpa", "eager", "flash_attention_2"), None, "for training from a config"
     ),
+    "transformers_version": Setting(_release, None, "the Trainer's, for LoRA under FSDP"),
     "lora_dropout": Setting(_between(0, 1), 0.0, "as in peft's LoraConfig"),
     "max_grad_norm": Setting(_between(0, math.inf), None, "0 turns clipping off; 1 for a config"),
     "bucket_cap_mb": Setting(count(), None, "DDP's bucket size in MiB; 25, and 1 for the first"),
