@@ -251,6 +251,9 @@ GAP_KINDS = {
     "random-path": GapKind(
         "the code depends on values that are not known here, so random numbers stand in for them"
     ),
+    "folded-scan": GapKind(
+        "this loop over the length is counted as short ones side by side, so its time is too low"
+    ),
     "host-code": GapKind("values leave PyTorch here, and the work done outside it is not counted"),
     "unknown-mask": GapKind(
         "the mask has no values, so it is counted as one with padding; pass a real tensor"

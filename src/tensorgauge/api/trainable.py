@@ -32,7 +32,7 @@ _BFLOAT16_CAPABILITY = (8, 0)
 
 
 class Trainable(NamedTuple):
-    at: Callable[[int | None], TracedModel]  # the trace that holds for a length
+    at: Callable[[Mapping[str, int]], TracedModel]  # the trace that holds for these sizes
     optimizer: Optimizer | None
     paths: tuple[Path, ...] = ()
     is_config: bool = False
@@ -87,9 +87,9 @@ def _from_config(path: Path, options: ReadOptions, recipe: Recipe) -> Trainable:
     with collector_paused(), isolated():  # transformers imports optional packages that print
         from tensorgauge.readers.transformers.tracing import traced_model
 
-    def at(context: int | None) -> TracedModel:
+    def at(dims: Mapping[str, int]) -> TracedModel:
         with files.naming(path), collector_paused():
-            return traced_model(config, title, recipe, options.kernels, context)
+            return traced_model(config, title, recipe, options.kernels, dims)
 
     return Trainable(at, None, (path.absolute(), *paths), is_config=True)
 

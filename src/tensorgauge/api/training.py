@@ -69,7 +69,7 @@ class TrainingRun:
         self.model, self._setup, self._total_tokens = model, setup, choices.total_tokens
         self.plan = model.adjust(choices.plan(model.optimizer, is_trainer=model.is_config))
         self._may_retain_inputs = choices.retains_inputs is None
-        traced = model.at(dims.get("context"))
+        traced = model.at(dims)
         small = _unsharded(traced, (), tuple(traced.layers.one_of_each_kind()))
         # It has the model's dimensions, limits and constraints, for searches and checks.
         self.outline = bind(replace(small, nodes=[], stored=(), outputs=()), dims)
@@ -80,12 +80,17 @@ class TrainingRun:
 
     @collector_paused()
     def graph(self, dims: Mapping[str, int]) -> Graph:
-        """Return the whole step of the fullest device. A dimension that `dims` lacks stays open."""
+        """Return the whole step of the fullest device.
+
+        A dimension that `dims` lacks stays open, unless the model's operators depend on it.
+        """
+        if self.model.at(dims).is_sized:
+            dims = self._typical(dims)
         stage = self._stages[0]
         if self._stages[1:]:
             runs = self._runs(self._typical(dims))
             stage = self._stages[runs.index(max(runs, key=lambda run: run.peak_bytes))]
-        traced = self.model.at(dims.get("context"))
+        traced = self.model.at(dims)
         return _step(traced, _sizes(dims), self.plan, stage, stage.layers, _split.__wrapped__)
 
     @collector_paused()
@@ -174,7 +179,7 @@ class TrainingRun:
         return {**assume_dimensions(self.outline), **self.outline.bound, **dims}
 
     def _runs(self, dims: Mapping[str, int], plan: Plan | None = None) -> list[StageRun]:
-        traced, runs, plan = self.model.at(dims.get("context")), [], plan or self.plan
+        traced, runs, plan = self.model.at(dims), [], plan or self.plan
         plan = plan._replace(buckets=plan.buckets._replace(by_block=bool(traced.stack)))
         for stage in self._stages:
             folding = _folding(traced, stage.layers)
@@ -184,7 +189,7 @@ class TrainingRun:
         return runs
 
     def _workload(self, dims: Mapping[str, int]) -> Workload:
-        work = _workload(self.model.at(dims.get("context")), _sizes(dims))
+        work = _workload(self.model.at(dims), _sizes(dims))
         return work._replace(total_tokens=self._total_tokens)
 
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from tensorgauge.ir.binding import bind
 from tensorgauge.ir.graph import Graph, Node
 
+TRAINING_CONTEXT = 2048  # a model is seldom trained at the longest that it can take
+
 
 class LayeredModel(NamedTuple):
     """A model whose graph can be built with any selection of its layers.
@@ -32,10 +34,12 @@ class LayeredModel(NamedTuple):
 
 
 class TracedModel(NamedTuple):
-    """A training step that was traced once, and can be built at any size."""
+    """A training step that was traced once, and can as a rule be built at any size."""
 
     layers: LayeredModel
     stack: str  # the scope of the list of layers; empty if every graph has them all
+    least_context: int = 1  # for which it holds
+    is_sized: bool = False  # it holds only for the sizes that were asked for, or else usual ones
 
 
 def traced_whole(graph: Graph) -> TracedModel:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tensorgauge.ir import Graph
+from tensorgauge.ir.layered import TRAINING_CONTEXT
 
 _LANGUAGE_MODELS = ("llm", "mlc", "transformers")
-_TRAINING_CONTEXT = 2048  # a model is seldom trained at the longest that it can take
 
 
 def stated_limit(graph: Graph, name: str) -> int | None:
@@ -19,7 +19,7 @@ def assume_dimensions(graph: Graph, but: str | None = None) -> dict[str, int]:
         return {}
     context = stated_limit(graph, "context") or graph.stated.get("default_context")
     if graph.source == "transformers":
-        context = min(context or _TRAINING_CONTEXT, _TRAINING_CONTEXT)
+        context = min(context or TRAINING_CONTEXT, TRAINING_CONTEXT)
     usual = {"batch": 1, "context": context}
     return {n: size for n, size in usual.items() if size and n in graph.dimensions and n != but}
 

@@ -239,7 +239,7 @@ class ConfigTrainingJob(TrainingJob):
         run, scenario = setup.training_run(self.call), setup.scenario
         assert run is not None
         if scenario is self.scenario:
-            layered = run.model.at(run.outline.bound.get("context")).layers
+            layered = run.model.at(run.outline.bound).layers
             self.name, self.assumed = run.outline.name, assume_dimensions(run.outline)
             self.layers = len(layered.kinds)
             weights = [v.type for v in layered.build({}, [0]).stored if v.role == "weight"]

@@ -36,7 +36,8 @@ def window_of(model: Any) -> int | None:
 def choose(model: Any, wanted: str | None, kernels: Kernels | None, is_16_bit: bool) -> str:
     """Return the model's own default, or FlashAttention where that spares a window's mask."""
     has_kernel = bool(kernels and kernels.capability >= _FLASH_CAPABILITY and is_16_bit)
-    can_flash = has_kernel and getattr(model, "_supports_attention_backend", False)
+    abilities = ("_supports_attention_backend", "_supports_flash_attn")
+    can_flash = has_kernel and all(getattr(model, name, False) for name in abilities)
     if wanted == FLASH and not can_flash:
         raise UsageError(
             f"{FLASH} needs 16-bit activations, compute capability 8.0 and a model that takes it"

@@ -6,6 +6,7 @@ each size's formula from the ratio of its two values, or else show that it has n
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from fractions import Fraction
 from itertools import combinations_with_replacement
@@ -13,10 +14,12 @@ from typing import Any
 
 from tensorgauge import sym
 from tensorgauge._util.records import fields, replace
-from tensorgauge.ir import Dimension, Graph, TensorType, ops
+from tensorgauge.ir import Graph, TensorType, ops
 from tensorgauge.sym import Dim
 
-_ALIGNMENTS = (8, 16, 32)  # to which attention kernels pad a mask or their statistics
+# Attention kernels pad a mask or their statistics to whole blocks, and scans pad to whole chunks.
+_BLOCKS = (4, 8, 16, 32, 64, 128, 256)
+_OFFSETS = (1, -1, 2, 3)  # from shifted labels, and from the padding of causal convolutions
 
 
 class NoFormulaError(Exception):
@@ -37,20 +40,26 @@ def generalize(first: Graph, second: Graph, sizes: tuple[Mapping[str, int], ...]
             raise NoFormulaError
         for value, twin in zip(ours, theirs, strict=True):
             value.type = solver.solve(value.type, twin.type)
-    first.dimensions = {name: Dimension(name) for name in sizes[0]} | first.dimensions
     return first
 
 
 class _Solver:
     def __init__(self, sizes: tuple[Mapping[str, int], ...]) -> None:
         batch, context = (sym.symbol(name, 1, None) for name in ("batch", "context"))
-        padded = (sym.ceildiv(context, n) * n for n in _ALIGNMENTS)
-        lengths: list[Dim] = [1, context, context + 1, context - 1, *padded]
-        self._by_ratio: dict[Fraction, tuple[Dim, int]] = {}
-        for one, other in combinations_with_replacement(lengths, 2):
-            for formula in (one * other, batch * one * other):
-                ours, theirs = (int(sym.substitute(formula, at)) for at in sizes)  # type: ignore[arg-type]
-                self._by_ratio.setdefault(Fraction(ours, theirs), (formula, ours))
+        blocks = [sym.ceildiv(context, n) for n in _BLOCKS]
+        lengths: list[Dim] = [1, context, *(context + n for n in _OFFSETS), *blocks]
+        lengths += (count + 1 for count in blocks[-3:])  # a scan's states, with the first
+        at_examples = [[int(sym.substitute(it, at)) for at in sizes] for it in lengths]  # type: ignore[arg-type]
+        batches = ((1, (1, 1)), (batch, tuple(at["batch"] for at in sizes)))
+        # The factors of each formula, with its value in the first trace.
+        self._by_ratio: dict[Fraction, list[tuple[tuple[Dim, ...], int]]] = {}
+        for one, other in combinations_with_replacement(range(len(lengths)), 2):
+            for factor, values in batches:
+                ours, theirs = map(
+                    math.prod, zip(values, *(at_examples[n] for n in (one, other)), strict=True)
+                )
+                found = self._by_ratio.setdefault(Fraction(ours, theirs), [])
+                found.append(((factor, lengths[one], lengths[other]), ours))
         self._solved: dict[tuple[Any, Any], Any] = {}
 
     def solve(self, ours: Any, theirs: Any) -> Any:
@@ -64,9 +73,10 @@ class _Solver:
         if type(ours) is not type(theirs):
             raise NoFormulaError
         if type(ours) is int and ours and theirs:
-            formula, value = self._by_ratio.get(Fraction(ours, theirs), (0, 0))
-            if value and ours % value == 0:
-                return formula * (ours // value)
+            found = self._by_ratio.get(Fraction(ours, theirs), ())
+            formulas = {sym.product(fs) * (ours // n) for fs, n in found if ours % n == 0}
+            if len(formulas) == 1:
+                return formulas.pop()
         elif type(ours) is tuple and len(ours) == len(theirs):
             return tuple(map(self.solve, ours, theirs))
         elif isinstance(ours, TensorType) and ours.dtype == theirs.dtype:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import json
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -42,7 +42,8 @@ def build_model(stated: Mapping[str, Any], dtype: str | None = None) -> Any:
             "the model on the meta device, and pass it to Scenario(train=...).fit in Python"
         )
     kind = _model_class(family, stated.get("architectures"))
-    settings = {k: v for k, v in copy.deepcopy(dict(stated)).items() if k not in _IGNORED_KEYS}
+    kept = {key: value for key, value in stated.items() if key not in _IGNORED_KEYS}
+    settings = json.loads(json.dumps(kept), object_hook=_special_float)
     try:
         config = transformers.CONFIG_MAPPING[family].from_dict(settings)
         text = config.get_text_config()
@@ -56,6 +57,12 @@ def build_model(stated: Mapping[str, Any], dtype: str | None = None) -> Any:
         raise InputError(
             f"transformers cannot build a {family} from it ({failures.summary(error)})"
         ) from None
+
+
+def _special_float(item: dict[str, Any]) -> Any:
+    """transformers writes an infinity, which JSON lacks, as {"__float__": "Infinity"}."""
+    is_special = len(item) == 1 and item.get("__float__") in ("Infinity", "-Infinity", "NaN")
+    return float(item["__float__"]) if is_special else item
 
 
 def default_dtype(stated: Mapping[str, Any]) -> str:
@@ -108,6 +115,8 @@ def layer_kinds(model: Any, stack: Stack) -> tuple[int, ...]:
     """
     settings = vars(model.config.get_text_config()).values()
     per_layer = [it for it in settings if isinstance(it, list) and len(it) == len(stack.layers)]
+    every = list(range(len(stack.layers)))  # names the layers that have something: all of them
+    per_layer = [entries for entries in per_layer if entries != every]
     numbers: dict[Hashable, int] = {}
     keys = (
         (index == 0, _structure(layer), *(str(entries[index]) for entries in per_layer))

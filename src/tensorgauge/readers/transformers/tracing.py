@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
 
 from tensorgauge._util.records import replace
 from tensorgauge.errors import InputError, TensorGaugeError, UsageError
-from tensorgauge.ir import Graph, ops
-from tensorgauge.ir.layered import LayeredModel, TracedModel, traced_whole
+from tensorgauge.ir import Dimension, Graph, ops
+from tensorgauge.ir.layered import TRAINING_CONTEXT, LayeredModel, TracedModel, traced_whole
 from tensorgauge.ir.training import storage_of
 from tensorgauge.quantity import Gap
 from tensorgauge.readers.options import Kernels, ReadOptions
@@ -22,17 +23,24 @@ from tensorgauge.readers.torch.trace import live
 from tensorgauge.readers.torch.trace.isolation import isolated
 from tensorgauge.readers.transformers import adapters, attention, models
 from tensorgauge.readers.transformers.generalizing import NoFormulaError, generalize
+from tensorgauge.readers.transformers.loops import without_loops
 from tensorgauge.readers.transformers.recipe import Recipe
 from tensorgauge.readers.transformers.repeating import NotAChainError, Repeater
 
 SOURCE = "transformers"
 # Primes, so that each formula gives another ratio, and far apart, so that a limit between shows.
-_EXAMPLE_BATCHES, _EXAMPLE_LENGTHS = (3, 2), (139, 4099)
+# The lengths differ in their remainders by 4, which tells padding from an offset.
+_EXAMPLE_BATCHES, _EXAMPLE_LENGTHS = (3, 31), (137, 4099)
+_LENGTH_UNDER_512 = 503  # for a model with a table of positions
 _MOST_NODES = 3000  # more in a few layers come from a loop over the length
 _FLASH_NOTE = (
     "Sliding layers are counted with FlashAttention, which takes their window. With "
     "attn_implementation=sdpa, transformers builds a square mask for them instead."
 )
+
+
+_Run = Callable[[int, int], Graph]  # traces a batch of a length
+_Tracer = Callable[[Any, _Run], tuple[Graph, int]]  # gives a graph, and the least length it is for
 
 
 class _Request(NamedTuple):
@@ -54,28 +62,45 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
         return outputs.loss, outputs.logits
 
 
+class _Sized(Exception):
+    """The model's operators depend on its sizes. `loops` says that they grow with the length."""
+
+    def __init__(self, loops: bool = False) -> None:
+        self.loops = loops
+
+
 def traced_model(
     config: Mapping[str, Any],
     title: str,
     recipe: Recipe,
     kernels: Kernels | None,
-    context: int | None = None,
+    dims: Mapping[str, int],
 ) -> TracedModel:
-    """Return the model's training step. Traces are kept, and few models need one for a length."""
+    """Return a training step that holds for `dims`. Traces are kept, and most hold for any size."""
     request = _Request(json.dumps(config, sort_keys=True), title, recipe, kernels)
-    window = _masked_from(request) if recipe.attention != attention.FLASH else None
-    is_masked = window is not None and (context is None or context >= window)
-    lengths = _EXAMPLE_LENGTHS
-    if window and is_masked:
-        lengths = (window + lengths[0], window + lengths[1])
-    elif window and window <= lengths[1]:
-        lengths = (min(lengths[0], max(window // 2 + 1, 2)), max(window - 1, 2))
-    found = _symbolic(request, lengths)
-    if isinstance(found, TracedModel):
+    context = dims.get("context")
+    found = _for_any_size(request, _example_lengths(request, context))
+    if isinstance(found, TracedModel) and (context is None or context >= found.least_context):
         return found
-    if context is None:
-        raise UsageError(f"{found}; give --dim context=N")
-    return _trace(request, (context,))
+    if isinstance(found, _Sized) and found.loops and context is None:
+        raise UsageError(
+            "this model's code loops over the length, so each length needs a trace of its own; "
+            "give --dim context=N"
+        )
+    longest = config.get("max_position_embeddings")
+    usual = min(TRAINING_CONTEXT, longest) if isinstance(longest, int) and longest > 0 else None
+    return _for_one_size(request, dims.get("batch", 1), context or usual or TRAINING_CONTEXT)
+
+
+def _example_lengths(request: _Request, context: int | None) -> tuple[int, int]:
+    """Return two lengths on the same side of the model's window as `context`."""
+    short, long = _EXAMPLE_LENGTHS
+    window = _masked_from(request) if request.recipe.attention != attention.FLASH else None
+    if window and (context is None or context >= window):
+        return window + short, window + long
+    if window and window <= long:
+        return min(short, max(window // 2 + 1, 2)), max(window - 1, 2)
+    return short, long
 
 
 @lru_cache(maxsize=32)
@@ -88,32 +113,33 @@ def _masked_from(request: _Request) -> int | None:
 
 
 @lru_cache(maxsize=32)
-def _symbolic(request: _Request, lengths: tuple[int, int]) -> TracedModel | str:
-    """Return the trace, or why it holds for only one length."""
+def _for_any_size(request: _Request, lengths: tuple[int, int]) -> TracedModel | _Sized:
     try:
-        return _trace(request, lengths)
-    except InputError as error:
-        if "cannot be dynamic" not in str(error):
-            raise
-        return "this model's code loops over the length, so each length needs a trace of its own"
+        return _trace(request, partial(_over_sizes, lengths))
+    except _Sized as reason:
+        return _Sized(reason.loops)  # without the traceback, which holds the model
 
 
 @lru_cache(maxsize=32)
-def _trace(request: _Request, lengths: tuple[int, ...]) -> TracedModel:
-    """Trace for any length, given two examples, or else for the one given."""
+def _for_one_size(request: _Request, batch: int, context: int) -> TracedModel:
+    traced = _trace(request, lambda _model, run: (run(batch, context), 1))
+    return traced._replace(is_sized=True)
+
+
+def _trace(request: _Request, tracer: _Tracer) -> TracedModel:
+    """Trace one layer of each kind or, if they cannot stand for the others, the whole model."""
     with isolated():
         model, implementation, notes = _prepared(request)
         if stack := models.find_stack(model):
             kinds, scope = models.layer_kinds(model, stack), scope_of(stack.path)
             models.keep_layers(stack, [kinds.index(kind) for kind in set(kinds)])
-            try:
-                trace = _record(model, request, implementation, notes, lengths)
-                return TracedModel(LayeredModel(kinds, Repeater(trace, scope, kinds).build), scope)
-            except (NotAChainError, TensorGaugeError) as error:
-                if "cannot be dynamic" in str(error):
-                    raise
+            with suppress(NotAChainError, TensorGaugeError):
+                trace, least = _record(model, request, implementation, notes, tracer)
+                layers = LayeredModel(kinds, Repeater(trace, scope, kinds).build)
+                return TracedModel(layers, scope, least)
             model, implementation, notes = _prepared(request)
-        return traced_whole(_record(model, request, implementation, notes, lengths))
+        trace, least = _record(model, request, implementation, notes, tracer)
+        return traced_whole(trace)._replace(least_context=least)
 
 
 def _prepared(request: _Request) -> tuple[Any, str, list[str]]:
@@ -137,20 +163,20 @@ def _prepared(request: _Request) -> tuple[Any, str, list[str]]:
 
 
 def _record(
-    model: Any, request: _Request, implementation: str, notes: list[str], lengths: tuple[int, ...]
-) -> Graph:
+    model: Any, request: _Request, implementation: str, notes: list[str], tracer: _Tracer
+) -> tuple[Graph, int]:
     step = _Step(model)
     step.__name__ = type(model).__name__
     options = ReadOptions(
         training=True, autocast=request.recipe.autocast or False, kernels=request.kernels
     )
 
-    def run(batch: int, context: int, dynamic_shapes: Any = None) -> Graph:
+    def run(batch: int, context: int) -> Graph:
         inputs = [torch.zeros((batch, context), dtype=torch.int64) for _ in range(2)]
-        return live.read(step, inputs, {}, replace(options, dynamic_shapes=dynamic_shapes))
+        return live.read(step, inputs, {}, options)
 
     with attention.implemented_as(model, implementation) as windows:
-        graph = _over_sizes(run, lengths)
+        graph, least_context = tracer(model, run)
     attention.mark_windows(graph, windows)
     adapters.mark_quantized(graph)
     _drop_whole_slices(graph)
@@ -159,33 +185,47 @@ def _record(
         graph.gaps += (Gap("default-dtype", models.default_dtype(stated)),)
     config = model.config.get_text_config()
     longest = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", 0)
-    return replace(
+    graph = replace(
         graph,
         name=request.title,
         source=SOURCE,
         notes=(*notes, *(note for note in graph.notes if not note.startswith("No optimizer"))),
         stated={"max_context": longest} if isinstance(longest, int) and longest > 0 else {},
-        bound={} if lengths[1:] else {"context": lengths[0]},
+        dimensions={name: Dimension(name) for name in ("batch", "context")} | graph.dimensions,
     )
+    return graph, least_context
 
 
-def _over_sizes(run: Callable[..., Graph], lengths: tuple[int, ...]) -> Graph:
-    """Return the graph for any batch and, given two lengths, for any length."""
-    pairs = zip(_EXAMPLE_BATCHES, (lengths[0], lengths[-1]), strict=True)
-    sizes = tuple({"batch": batch, "context": context} for batch, context in pairs)
-    first = run(**sizes[0])
-    if lengths[1:] and len(first.nodes) > _MOST_NODES:  # a long example could take minutes
-        sizes = (sizes[0], {**sizes[1], "context": min(lengths[1], lengths[0] + 72)})
-    second = run(**sizes[1])
-    if len(first.nodes) != len(second.nodes) and lengths[1:] and len(second.nodes) > _MOST_NODES:
-        raise InputError("the length cannot be dynamic")
+def _over_sizes(lengths: tuple[int, int], model: Any, run: _Run) -> tuple[Graph, int]:
+    """Return the graph for any batch and length, and the least length for which it is right."""
+    few, many = _EXAMPLE_BATCHES
+    with without_loops(model) as loops:
+        short, long = lengths
+        first = run(few, short)
+        if len(first.nodes) > _MOST_NODES and not loops.scans:  # a long example could take minutes
+            long = min(long, short + 74)
+        try:
+            second = run(many, long)
+        except InputError:
+            long = min(long, _LENGTH_UNDER_512)
+            second = _or_sized(run, many, long)
+    if len(first.nodes) != len(second.nodes):
+        raise _Sized(loops=len(second.nodes) > max(_MOST_NODES, len(first.nodes) * 5 // 4))
+    sizes = ({"batch": few, "context": short}, {"batch": many, "context": long})
     try:
         graph = generalize(first, second, sizes)
     except NoFormulaError:
-        return run(**sizes[0], dynamic_shapes=dict(enumerate(("batch", "context")[: len(lengths)])))
-    if not lengths[1:]:
-        del graph.dimensions["context"]
-    return graph
+        raise _Sized from None
+    loops.mark(graph)
+    return graph, loops.least_context
+
+
+def _or_sized(run: _Run, batch: int, context: int) -> Graph:
+    """A model that cannot take an example's sizes may still take the user's."""
+    try:
+        return run(batch, context)
+    except InputError:
+        raise _Sized from None
 
 
 def _drop_whole_slices(graph: Graph) -> None:

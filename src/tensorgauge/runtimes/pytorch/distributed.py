@@ -106,7 +106,7 @@ def allowing_retained_inputs(forecast: Forecast, more: int) -> Forecast:
         share = forecast.expected[name].high / forecast.expected[name].estimate
         expected[name] = replace(expected[name], high=expected[name].high + int(more * share))
     note = (
-        f"Before transformers 4.53, FSDP kept frozen layers' inputs and gradients, which takes "
-        f"{format_bytes(more)} more. The range allows it; --set transformers_version=5 rules it out."
+        "Before transformers 4.53, FSDP kept frozen layers' inputs and their gradients. The range "
+        f"allows for those {format_bytes(more)}; --set transformers_version=5 rules them out."
     )
     return replace(forecast, expected=expected, notes=(*forecast.notes, note))
