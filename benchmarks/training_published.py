@@ -55,6 +55,22 @@ def mpt(hidden, heads, layers):
     }
 
 
+def deepseek(sizes):
+    """What DeepSeek has beyond Llama, from SimuMax's description. One of its layers is dense."""
+    return {
+        "model_type": "deepseek_v3",
+        "first_k_dense_replace": 1,
+        "n_routed_experts": sizes["expert_num"],
+        "num_experts_per_tok": sizes["topk"],
+        "moe_intermediate_size": sizes["moe_ffn_hidden_size"],
+        "n_shared_experts": sizes["moe_shared_expert_intermediate_size"]
+        // sizes["moe_ffn_hidden_size"],
+        "qk_nope_head_dim": sizes["qk_head_dim"],
+        "qk_rope_head_dim": sizes["qk_pos_emb_head_dim"],
+        **{key: sizes[key] for key in ("v_head_dim", "q_lora_rank", "kv_lora_rank")},
+    }
+
+
 FMS_MODELS = {
     "mistralai/Mistral-7B-v0.1": llama(4096, 14336, 32, 32, 8, 32000, model_type="mistral"),
     "NousResearch/Llama-2-70b-hf": llama(8192, 28672, 80, 64, 8, 32000),
@@ -167,14 +183,15 @@ def megatron():
     for row in table("simumax/megatron_b200.csv"):
         sizes = json.loads(next(MEASURED.glob(f"simumax/configs/{row['model']}*")).read_text())
         degrees = {name: int(n) for name, n in re.findall(r"([tecp]p)(\d+)", row["parallel"])}
-        if "ep" in degrees or "cp" in degrees or row["mbc"] != "4":  # more repeat the memory
-            continue
+        degrees = {"cp": 1, "ep": 1} | degrees
         shape = [sizes[key] for key in ("hidden_size", "intermediate_size")]
         heads = [sizes[key] for key in ("head_num", "kv_head_num", "vocab_size")]
+        config = llama(*shape, int(row["layer_num"]), *heads)
+        length = re.search(r"seq(\d+)", row["case"])
         expected, _ = forecast(
-            llama(*shape, int(row["layer_num"]), *heads),
+            config | (deepseek(sizes) if "expert_num" in sizes else {}),
             1,
-            4096,
+            int(length[1]) if length else 4096,
             device="b200",
             train="full",
             precision="master",
@@ -183,13 +200,18 @@ def megatron():
             tensor_parallel=degrees["tp"],
             sequence_parallel=degrees["tp"] > 1,
             pipeline_parallel=degrees["pp"],
-            data_parallel=8 // (degrees["tp"] * degrees["pp"]),
+            context_parallel=degrees["cp"],
+            expert_parallel=degrees["ep"],
+            data_parallel=8 // (degrees["tp"] * degrees["pp"] * degrees["cp"]),
             sharding="zero1",
             grad_accumulation=int(row["mbc"]),
         )
         real = float(row["real_alloc_gib"]) * GIB
-        yield compared("Megatron, allocated", row["case"], expected["allocated_bytes"], real)
-        yield compared("Megatron, time", row["case"], expected["time_ms"], float(row["real_ms"]))
+        split = "expert" if degrees["ep"] > 1 else "context" if length else "tensor and pipeline"
+        group, case = f"Megatron, {split} parallel", row["case"]
+        if row["mbc"] == "4":  # with more micro-batches the memory is the same
+            yield compared(f"{group}, allocated", case, expected["allocated_bytes"], real)
+        yield compared(f"{group}, time", case, expected["time_ms"], float(row["real_ms"]))
 
 
 def llm_foundry():

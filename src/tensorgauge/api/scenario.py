@@ -62,6 +62,8 @@ class Scenario:
     data_parallel: int = 1
     sharding: str = "none"
     sequence_parallel: bool = False
+    context_parallel: int = 1
+    expert_parallel: int = 1
     # How it runs.
     runtime: str | None = None
     settings: Mapping[str, Any] | None = None

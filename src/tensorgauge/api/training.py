@@ -29,6 +29,7 @@ from tensorgauge.runtimes.pytorch.distributed import (
     allowing_retained_inputs,
     memory_forecast,
 )
+from tensorgauge.transforms.expert_parallel import check_experts
 from tensorgauge.transforms.pipeline_training import layer_blocks
 from tensorgauge.transforms.training_step import Layout, Plan, StagePlace, device_step, split_layers
 
@@ -73,6 +74,8 @@ class TrainingRun:
         small = _unsharded(traced, (), tuple(traced.layers.one_of_each_kind()))
         # It has the model's dimensions, limits and constraints, for searches and checks.
         self.outline = bind(replace(small, nodes=[], stored=(), outputs=()), dims)
+        if self.plan.layout.expert > 1:
+            check_experts(small, self.plan.layout.expert)
         self._stages = _distinct_stages(traced, small, self.plan.layout)
         # A model with DTensors was split before it was traced.
         tensor = self.plan.layout.tensor * small.mesh.get(TENSOR_AXIS, 1)
@@ -82,9 +85,10 @@ class TrainingRun:
     def graph(self, dims: Mapping[str, int]) -> Graph:
         """Return the whole step of the fullest device.
 
-        A dimension that `dims` lacks stays open, unless the model's operators depend on it.
+        A dimension that `dims` lacks stays open, unless the model's operators depend on it or
+        the context is split.
         """
-        if self.model.at(dims).is_sized:
+        if self.model.at(dims).is_sized or self.layout.context > 1:
             dims = self._typical(dims)
         stage = self._stages[0]
         if self._stages[1:]:
@@ -209,7 +213,17 @@ def _unsharded(traced: TracedModel, sizes: Sizes, layers: tuple[int, ...]) -> Gr
 @lru_cache(maxsize=128)
 def _split(traced: TracedModel, sizes: Sizes, layers: tuple[int, ...], plan: Plan) -> Graph:
     build = _unsharded if len(layers) < len(traced.layers.kinds) else _unsharded.__wrapped__
-    return split_layers(build(traced, sizes, layers), plan)
+    if (degree := plan.layout.context) == 1:
+        return split_layers(build(traced, sizes, layers), plan)
+    whole = dict(sizes)
+    own = whole | {"context": -(-whole["context"] // degree)}
+    graph = build(traced, _sizes(own), layers)
+    if traced.is_sized:
+        raise UsageError(
+            f"--context-parallel splits only attention, and {graph.name} has other operators "
+            "that depend on the length"
+        )
+    return split_layers(replace(graph, bound=graph.bound | whole), plan)
 
 
 def _step(
@@ -222,9 +236,8 @@ def _step(
 ) -> Graph:
     """Return a stage's step, with only `layers` of its own."""
     layout, depth = plan.layout, len(traced.layers.kinds)
-    shared = Plan(Layout(tensor=layout.tensor, sequence_parallel=layout.sequence_parallel))
     built = tuple(sorted({0, *layers, depth - 1})) if traced.stack else ()
-    graph = split(traced, sizes, built, shared._replace(loss=plan.loss))
+    graph = split(traced, sizes, built, Plan(layout.within_layers, loss=plan.loss))
     if layout.pipeline == 1:
         return device_step(graph, plan)
     names = [f"{traced.stack}/{n}" for n in range(depth)] if traced.stack else layer_blocks(graph)

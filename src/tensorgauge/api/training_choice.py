@@ -22,6 +22,8 @@ _DEFAULTS = {
     "data_parallel": 1,
     "sharding": "none",
     "sequence_parallel": False,
+    "context_parallel": 1,
+    "expert_parallel": 1,
 }
 # Words in the names of optimizers that no trace can run: their kernels or values are out of reach.
 _UNTRACEABLE = ("8", "fused", "adafactor", "muon", "torch", "foreach")

@@ -46,6 +46,8 @@ class TrainingOptions:
             sequence_parallel=scenario.sequence_parallel,
             pipeline=_count("--pipeline-parallel", scenario.pipeline_parallel),
             micro_batches=_count("--grad-accumulation", scenario.grad_accumulation),
+            context=_count("--context-parallel", scenario.context_parallel),
+            expert=_count("--expert-parallel", scenario.expert_parallel),
         )
         is_named = isinstance(scenario.loss, str)
         self.loss = _one_of("--loss", scenario.loss, LOSSES) if is_named else "standard"
@@ -54,6 +56,8 @@ class TrainingOptions:
             raise UsageError("--lora-rank and --lora-targets need --train lora or --train qlora")
         if self.layout.sequence_parallel and self.layout.tensor == 1:
             raise UsageError("--sequence-parallel needs --tensor-parallel")
+        if self.layout.context > 1 and not is_config:
+            raise UsageError("--context-parallel needs a language model's config")
         if self.total_tokens and not (setup.runtime and setup.device):
             raise UsageError("--tokens gives a time, so it needs --device and a runtime or --train")
         if scenario.precision and (scenario.weight_dtype or scenario.autocast):
@@ -105,7 +109,7 @@ class TrainingOptions:
 
     def plan(self, optimizer: Optimizer | None, *, is_trainer: bool) -> Plan:
         """Return what to do to the trace. The Trainer clips gradients, and keeps only the loss."""
-        settings, data = self._settings, self.layout.data
+        settings, data = self._settings, self.layout.data_ranks
         buckets = Buckets(are_gradients=settings["gradient_as_bucket_view"])
         if size := settings["bucket_cap_mb"]:
             buckets = buckets._replace(capacity=size * MIB, first_capacity=size * MIB)
@@ -113,8 +117,15 @@ class TrainingOptions:
         if settings["shard_size"] and self.layout.sharding != "fsdp":
             raise UsageError("shard_size needs --sharding fsdp")
         if data % shards:
-            valid = ", ".join(str(n) for n in range(1, data + 1) if data % n == 0)
-            raise UsageError(f"shard_size={shards} does not divide {data} devices; try {valid}")
+            raise UsageError(
+                f"shard_size={shards} does not divide {data} devices; try {_divisors(data)}"
+            )
+        if shards % self.layout.expert:
+            among = "shard_size" if settings["shard_size"] else "--data-parallel"
+            raise UsageError(
+                f"--expert-parallel {self.layout.expert} takes its devices from those of {among}, "
+                f"and does not divide {shards}; try {_divisors(shards)}, or raise {among}"
+            )
         norm = settings["max_grad_norm"]
         return Plan(
             layout=self.layout,
@@ -131,6 +142,10 @@ class TrainingOptions:
             drops_outputs=is_trainer or bool(self._scenario.train),
             retains_inputs=bool(self.retains_inputs),
         )
+
+
+def _divisors(count: int) -> str:
+    return ", ".join(str(n) for n in range(1, count + 1) if count % n == 0)
 
 
 def _modules(given: object) -> bool | tuple[str, ...]:

@@ -115,6 +115,11 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="with --tensor-parallel, split the tokens between the matrices",
     )
+    for flag, meaning in (
+        ("--context-parallel", "in training, split each sequence N ways"),
+        ("--expert-parallel", "in training, divide the experts among N of the replicas"),
+    ):
+        split.add_argument(flag, type=int, default=1, metavar="N", help=meaning)
 
 
 def _add_training_arguments(parser: argparse.ArgumentParser) -> None:

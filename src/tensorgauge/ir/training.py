@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from tensorgauge.ir.graph import Graph, Node, Value
 
 GRADIENT_SUFFIX = ".grad"  # a gradient's storage is named after its weight
 GRADIENTS, OPTIMIZER_STATE, SAVED = "gradients", "optimizer_state", "saved_activations"
-DATA_AXIS, PIPELINE_AXIS = "data", "pipeline"  # of the device mesh
+BUFFERS = "communication_buffers"
+# The axes of the device mesh. The devices along "expert_data" have the same experts.
+DATA_AXIS, PIPELINE_AXIS, CONTEXT_AXIS = "data", "pipeline", "context"
+EXPERT_AXIS, EXPERT_DATA_AXIS = "expert", "expert_data"
+
+
+class Peers(NamedTuple):
+    """Devices that have some weights in common, and so sum those weights' gradients."""
+
+    devices: int
+    axis: str
+    weights: Container[str]  # by name
+
+    def gradients_of(self, graph: Graph) -> dict[Value, Value]:
+        return {
+            w: gradient for w, gradient in gradients_of(graph).items() if w.name in self.weights
+        }
 
 
 def storage_of(value: Value) -> Value:

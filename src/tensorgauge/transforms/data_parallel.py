@@ -8,7 +8,7 @@ from tensorgauge import sym
 from tensorgauge._util.records import replace
 from tensorgauge._util.units import MIB
 from tensorgauge.ir import DType, Graph, Value, ops
-from tensorgauge.ir.training import DATA_AXIS, GRADIENTS, block_of, gradients_of
+from tensorgauge.ir.training import GRADIENTS, Peers, block_of
 from tensorgauge.transforms.accumulation import finished_at, make_transient, outputs_without
 from tensorgauge.transforms.rewriting import Rewriter, elements_of, flat, view_of
 
@@ -25,15 +25,16 @@ class Buckets(NamedTuple):
     by_block: bool = False  # no bucket spans two blocks, so that one block can stand for others
 
 
-def replicate(graph: Graph, devices: int, buckets: Buckets = Buckets()) -> Graph:  # noqa: B008
+def replicate(graph: Graph, peers: Peers, buckets: Buckets) -> Graph:
     """Return one device's step under DDP. `graph` must end with its backward pass."""
-    return _Reducer(graph, devices, buckets).graph()
+    return _Reducer(graph, peers, buckets).graph() if peers.devices > 1 else graph
 
 
 class _Reducer:
-    def __init__(self, graph: Graph, devices: int, options: Buckets) -> None:
-        self._graph, self._devices, self._options = graph, devices, options
-        self._gradients = gradients_of(graph)
+    def __init__(self, graph: Graph, peers: Peers, options: Buckets) -> None:
+        self._graph, self._options = graph, options
+        self._devices, self._axis = peers.devices, peers.axis
+        self._gradients = peers.gradients_of(graph)
         self._rewriter = Rewriter()
         self._stored: list[Value] = []
         self._open: dict[DType, list[Value]] = {}  # the weights in each unfinished bucket
@@ -65,7 +66,7 @@ class _Reducer:
             nodes=rewriter.nodes,
             stored=(*graph.stored, *self._stored),
             outputs=rewriter.values(outputs_without(graph, moved)),
-            mesh=graph.mesh | {DATA_AXIS: self._devices},
+            mesh=graph.mesh | {self._axis: self._devices},
         )
 
     def _fill(self, weight: Value) -> None:
@@ -101,7 +102,7 @@ class _Reducer:
         results = [view_of(slot, f"{slot.name}.reduced") for slot in slots]
         self._reduced.update(zip(weights, results, strict=True))
         elements = sym.total(map(elements_of, weights))
-        op = ops.Collective(function, self._devices, elements, dtype.bits or 0, axis=DATA_AXIS)
+        op = ops.Collective(function, self._devices, elements, dtype.bits or 0, axis=self._axis)
         name = f"{weights[-1].name}.{function}"
         self._rewriter.add(name, op, slots, results, f"c10d.{function}")
 
@@ -112,7 +113,7 @@ class _Reducer:
         for weight in self._reduced:
             by_block.setdefault(block_of(weight.name), []).append(weight)
         for block, weights in by_block.items():
-            rewriter.scope, name = block, f"{block or 'model'}/from_buckets"
+            rewriter.scope, name = block, f"{weights[0].name}.from_buckets"
             reduced = [self._reduced[weight] for weight in weights]
             if self._options.are_gradients:
                 rewriter.add(name, ops.Alloc(), reduced, (), "c10d.wait")

@@ -14,7 +14,7 @@ from tensorgauge._util.records import replace
 from tensorgauge.ir import DType, Graph, Node, TensorType, Value, ops
 from tensorgauge.ir.dtypes import UINT8
 from tensorgauge.ir.graph import SCALES_TERM, Phase
-from tensorgauge.ir.training import DATA_AXIS, GRADIENTS, block_of, blocks_of, gradients_of
+from tensorgauge.ir.training import BUFFERS, DATA_AXIS, GRADIENTS, Peers, block_of, blocks_of
 from tensorgauge.transforms.accumulation import make_transient, outputs_without
 from tensorgauge.transforms.rewriting import (
     Rewriter,
@@ -25,7 +25,8 @@ from tensorgauge.transforms.rewriting import (
     view_of,
 )
 
-GATHERED, BUFFERS = "gathered_weights", "communication_buffers"
+GATHERED = "gathered_weights"
+_NOTABLE_PADDING = 0.1  # as a share of the weights
 ROOT = ""  # the group of the weights that are in no other
 
 
@@ -43,25 +44,33 @@ class Sharding(NamedTuple):
     replicas: int = 1  # of the whole sharded model, under hybrid sharding
 
 
-def fully_shard(graph: Graph, devices: int, options: Sharding = Sharding()) -> Graph:  # noqa: B008
+def fully_shard(graph: Graph, peers: Peers, options: Sharding) -> Graph:
     """Return one device's step. `graph` must end with its backward pass."""
-    return _Sharder(graph, devices, options).graph()
+    return _Sharder(graph, peers, options).graph()
 
 
-def shard_type(weight: Value, devices: int, dtype: DType | None = None) -> TensorType:
-    """Return the type of one device's rows. The first axis is padded to a multiple of `devices`."""
-    rows, *rest = shape_of(weight) or (1,)
-    return tensor_type(dtype or weight.type.dtype, (sym.ceildiv(rows, devices), *rest))
+def shard_type(
+    weight: Value, devices: int, dtype: DType | None = None, *, by_rows: bool = False
+) -> TensorType:
+    """Return the type of one device's share: of the rows, or along the axis that pads least."""
+    shape = list(shape_of(weight) or (1,))
+    padding = [-size % devices / size if isinstance(size, int) and size else 0 for size in shape]
+    axis = 0 if by_rows else padding.index(min(padding))
+    shape[axis] = sym.ceildiv(shape[axis], devices)
+    return tensor_type(dtype or weight.type.dtype, tuple(shape))
 
 
 class _Sharder:
-    def __init__(self, graph: Graph, devices: int, options: Sharding) -> None:
-        self._graph, self._devices, self._options = graph, devices, options
-        self._gradients, self._rewriter = gradients_of(graph), Rewriter()
+    def __init__(self, graph: Graph, peers: Peers, options: Sharding) -> None:
+        self._graph, self._peers, self._options = graph, peers, options
+        self._devices = peers.devices // options.replicas
+        # ZeRO cuts a flat buffer, and torchtitan cuts a few experts along their second axis.
+        self._by_rows = options.shards_weights and peers.axis == DATA_AXIS
+        self._gradients, self._rewriter = peers.gradients_of(graph), Rewriter()
         self._members, self._spans = self._find_groups()
         self._shards: dict[Value, Value] = {}
         self._whole: dict[Value, Value] = {}  # each weight's latest gathered copy
-        self._flat: dict[str, Value] = {}  # gathered, and not yet copied out
+        self._flat: dict[str, list[Value]] = {}  # gathered, and not yet copied out
         self._is_gathered: set[str] = set()
         self._pending: list[Value] = []  # the buffer that the next exchange of its kind frees
         self._sums: list[Value] = []
@@ -74,7 +83,7 @@ class _Sharder:
         for weight in (w for weights in self._members.values() for w in weights):
             if options.shards_weights:
                 dtype = options.stored_dtype if weight in self._gradients else None
-                tensor = shard_type(weight, self._devices, dtype)
+                tensor = self._share(weight, dtype)
                 self._shards[weight] = Value(weight.name, tensor, "weight", term=weight.term)
         before, after = self._hooks()
         for position, node in enumerate(graph.nodes):
@@ -86,7 +95,9 @@ class _Sharder:
                 rewriter.scope = group
                 hook(group)
         rewriter.scope = ROOT
-        rewriter.add("reduced", ops.Alloc(), self._results, (), "c10d.wait", self._pending)
+        rewriter.add(
+            self._name(ROOT, "reduced"), ops.Alloc(), self._results, (), "c10d.wait", self._pending
+        )
         stored = (*(self._shards.get(value, value) for value in graph.stored), *self._sums)
         kept = () if options.accumulates else self._results
         return replace(
@@ -94,13 +105,35 @@ class _Sharder:
             nodes=rewriter.nodes,
             stored=stored,
             outputs=(*rewriter.values(outputs_without(graph, self._gradients)), *kept),
-            mesh=graph.mesh | {DATA_AXIS: self._devices * options.replicas},
+            mesh=graph.mesh | {self._peers.axis: self._peers.devices},
+            notes=(*graph.notes, *self._padding_notes()),
         )
+
+    def _share(self, weight: Value, dtype: DType | None = None) -> TensorType:
+        return shard_type(weight, self._devices, dtype, by_rows=self._by_rows)
+
+    def _name(self, group: str, action: str) -> str:
+        axis = "" if self._peers.axis == DATA_AXIS else f"{self._peers.axis} "
+        return f"{group or 'model'}/{axis}{action}"
+
+    def _padding_notes(self) -> list[str]:
+        sizes = {w: (w.type.nbytes.min, self._share(w).nbytes.min) for w in self._shards}
+        padding = {w: share * self._devices - whole for w, (whole, share) in sizes.items()}
+        if sum(padding.values()) <= _NOTABLE_PADDING * sum(whole for whole, _ in sizes.values()):
+            return []
+        worst = max(padding, key=padding.__getitem__)
+        rows, *rest = shape_of(worst) or (1,)
+        cure = "--expert-parallel or --set shard_size" if len(rest) == 2 else "--set shard_size"
+        return [
+            f"fully_shard pads the first axis of {worst.name.rpartition('.')[2]} from {rows} to a "
+            f"multiple of {self._devices} devices, which wastes memory and time; {cure} can help."
+        ]
 
     def _find_groups(self) -> tuple[dict[str, list[Value]], dict[tuple[str, Phase], range]]:
         """Return each group's weights, and the positions of its nodes in each pass."""
         nodes, named = self._graph.nodes, self._options.groups
         weights = [v for v in self._graph.stored if v.role == "weight" and v.base is None]
+        weights = [v for v in weights if v.name in self._peers.weights]
         weights = [v for v in weights if v.term != SCALES_TERM]  # not parameters, so not sharded
         around: list[tuple[str, ...]]
         if named is None:
@@ -154,7 +187,7 @@ class _Sharder:
 
     def _before_forward(self, group: str) -> None:
         if self._gather(group):
-            previous, self._pending = self._pending, [self._flat[group]]
+            previous, self._pending = self._pending, self._flat[group]
             self._copy_out(group)
             self._rewriter.hold(previous)  # `wait_for_unshard` refers to it until it returns
 
@@ -177,25 +210,28 @@ class _Sharder:
         self._free(group)
         trained = [weight for weight in self._members.get(group, ()) if weight in self._gradients]
         if trained:
-            self._rewriter.add(f"{group}/wait", ops.Alloc(), self._pending, (), "c10d.wait")
+            self._rewriter.add(
+                self._name(group, "wait"), ops.Alloc(), self._pending, (), "c10d.wait"
+            )
             self._reduce(group, trained)
 
     def _gather(self, group: str) -> bool:
         weights = self._members.get(group)
         if not (weights and self._shards) or group in self._is_gathered or group in self._flat:
             return False
-        rewriter = self._rewriter
-        tensors = [shard_type(weight, self._devices) for weight in weights]
+        if self._devices == 1:  # the weights are copied out of the shards themselves
+            self._flat[group] = []
+            return True
+        rewriter, axis = self._rewriter, self._peers.axis
+        tensors = [self._share(weight) for weight in weights]
         dtype, elements = tensors[0].dtype, sym.total(t.elements or 0 for t in tensors)
         if any(tensor.dtype != dtype for tensor in tensors):
             dtype, elements = UINT8, sym.total(tensor.nbytes.lo for tensor in tensors)
-        name = f"{group or 'model'}/all_gather ({rewriter.phase})"
-        buffer = self._flat[group] = Value(
-            name, flat(dtype, elements * self._devices), term=BUFFERS
-        )
-        op = ops.Collective("all_gather", self._devices, elements, dtype.bits or 0, axis=DATA_AXIS)
+        name = self._name(group, f"all_gather ({rewriter.phase})")
+        self._flat[group] = [Value(name, flat(dtype, elements * self._devices), term=BUFFERS)]
+        op = ops.Collective("all_gather", self._devices, elements, dtype.bits or 0, axis=axis)
         shards = [self._shards[weight] for weight in weights]
-        rewriter.add(name, op, shards, [buffer], "c10d.all_gather")
+        rewriter.add(name, op, shards, self._flat[group], "c10d.all_gather")
         return True
 
     def _copy_out(self, group: str) -> None:
@@ -203,13 +239,15 @@ class _Sharder:
         if buffer is None:
             return
         for weight in self._members[group]:
-            rows, *rest = shard_type(weight, self._devices).shape or ()
-            tensor = tensor_type(weight.type.dtype, (rows * self._devices, *rest))
+            rows, *rest = self._share(weight).shape or ()
+            padded = tensor_type(weight.type.dtype, (rows * self._devices, *rest))
+            tensor = padded if self._by_rows else weight.type
             whole = Value(f"{weight.name} ({rewriter.phase})", tensor, term=GATHERED)
             self._whole[weight] = rewriter.swaps[weight] = whole
         wholes = [self._whole[weight] for weight in self._members[group]]
-        name = f"{group or 'model'}/copy_out ({rewriter.phase})"
-        rewriter.add(name, ops.Move(), [buffer], wholes, "fsdp.split_with_sizes_copy")
+        name = self._name(group, f"copy_out ({rewriter.phase})")
+        sources = buffer or [self._shards[weight] for weight in self._members[group]]
+        rewriter.add(name, ops.Move(), sources, wholes, "fsdp.split_with_sizes_copy")
         self._is_gathered.add(group)
 
     def _free(self, group: str) -> None:
@@ -218,10 +256,10 @@ class _Sharder:
             self._rewriter.hold(self._whole[weight] for weight in self._members[group])
 
     def _reduce(self, group: str, weights: list[Value]) -> None:
-        rewriter, options, name = self._rewriter, self._options, f"{group or 'model'}/"
+        rewriter, options, name = self._rewriter, self._options, self._name(group, "")
         gradients = rewriter.values(self._gradients[weight] for weight in weights)
         dtype = options.reduce_dtype or gradients[0].type.dtype
-        kept = [shard_type(weight, self._devices, options.stored_dtype) for weight in weights]
+        kept = [self._share(weight, options.stored_dtype) for weight in weights]
         share = sym.total(tensor.elements or 0 for tensor in kept)
         whole = Value(name + "gradients", flat(dtype, share * self._devices), term=BUFFERS)
         rewriter.add(name + "chunk_cat", ops.Move(), gradients, [whole], "fsdp.chunk_cat")
@@ -237,7 +275,7 @@ class _Sharder:
             outputs = [*results, Value(name + "reduced", flat(dtype, share), term=BUFFERS)]
         else:
             outputs = results
-        op = replace(op, axis=DATA_AXIS)
+        op = replace(op, axis=self._peers.axis)
         rewriter.add(name + op.function, op, [whole], outputs, "c10d.reduce_scatter")
         if options.replicas > 1:
             op = ops.Collective("all_reduce", options.replicas, share, bits, axis=REPLICA_AXIS)

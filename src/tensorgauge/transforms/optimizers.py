@@ -15,7 +15,7 @@ from tensorgauge._util.records import replace
 from tensorgauge.errors import UsageError, did_you_mean
 from tensorgauge.ir import DType, Graph, TensorType, Value, dtype, ops
 from tensorgauge.ir.dtypes import FLOAT32, UINT8
-from tensorgauge.ir.training import DATA_AXIS, OPTIMIZER_STATE, block_of, gradients_of
+from tensorgauge.ir.training import OPTIMIZER_STATE, Peers, block_of, gradients_of
 from tensorgauge.transforms.fully_sharded import shard_type
 from tensorgauge.transforms.rewriting import Rewriter, elements_of, flat, tensor_type, view_of
 
@@ -189,7 +189,7 @@ class Update(NamedTuple):
 
     clips: bool = False  # the gradients' norm is limited first, as the Trainer does
     master_dtype: DType | None = None  # it updates a wider copy of the weights
-    shares: int = 1  # ZeRO: a device updates one of so many shares of each weight, then gathers
+    sharers: tuple[Peers, ...] = ()  # ZeRO: each updates a share of their weights, then gathers
 
 
 def add_optimizer(
@@ -214,7 +214,7 @@ class _Stepper:
         rewriter.nodes, rewriter.phase = list(graph.nodes), "optimizer"
         looked_up = (n.inputs[0] for n in graph.nodes if n.native == "aten.embedding")
         tables = {table.name.partition(" (")[0] for table in looked_up}  # FSDP's copies say when
-        groups: dict[str, dict[Optimizer, list[Value]]] = {}
+        groups: dict[str, dict[tuple[Optimizer, Peers | None], list[Value]]] = {}
         for weight in self._gradients:
             block, rank = block_of(weight.name), len(weight.type.shape or ())
             chosen = optimizer
@@ -222,31 +222,33 @@ class _Stepper:
                 chosen = optimizer.for_embeddings
             elif optimizer.for_others and (rank < 2 or not block):
                 chosen = optimizer.for_others
-            groups.setdefault(block, {}).setdefault(chosen, []).append(weight)
+            sharers = (p for p in self._update.sharers if weight.name in p.weights)
+            peers = next((peers for peers in sharers if peers.devices > 1), None)
+            groups.setdefault(block, {}).setdefault((chosen, peers), []).append(weight)
         for block, members in groups.items():
             rewriter.scope = block or "optimizer"
-            for chosen, weights in members.items():
+            for (chosen, peers), weights in members.items():
                 for some in [weights] if chosen.is_foreach else [[weight] for weight in weights]:
-                    self._step(chosen, some)
+                    self._step(chosen, some, peers)
         rewriter.scope = "optimizer"
         rewriter.add("optimizer.step", ops.Alloc(), (), (), "optimizer.step", self._held)
         return replace(graph, nodes=rewriter.nodes, stored=(*graph.stored, *self._stored))
 
-    def _step(self, optimizer: Optimizer, weights: list[Value]) -> None:
-        update, label = self._update, weights[0].name
-        tensors = [self._tensors(optimizer, weight) for weight in weights]
+    def _step(self, optimizer: Optimizer, weights: list[Value], peers: Peers | None) -> None:
+        label, shares = weights[0].name, peers.devices if peers else 1
+        tensors = [self._tensors(optimizer, weight, shares) for weight in weights]
         for number, kernel in enumerate(self._kernels(optimizer)):
             name = f"{label}.step{number}"
             if optimizer.newton_schulz_steps and kernel is _DECAY:
                 self._orthogonalize(optimizer, weights[0], tensors[0])
             self._launch(optimizer, kernel, name, tensors)
-        if update.shares > 1:
+        if peers:
             elements = sym.total(elements_of(own["weight"]) for own in tensors)
             bits = weights[0].type.dtype.bits or 0
-            op = ops.Collective("all_gather", update.shares, elements, bits, axis=DATA_AXIS)
-            shares = [own.get("narrow", own["weight"]) for own in tensors]
+            op = ops.Collective("all_gather", shares, elements, bits, axis=peers.axis)
+            updated = [own.get("narrow", own["weight"]) for own in tensors]
             wholes = [view_of(weight, f"{weight.name}.updated") for weight in weights]
-            self._rewriter.add(f"{label}.all_gather", op, shares, wholes, "c10d.all_gather")
+            self._rewriter.add(f"{label}.all_gather", op, updated, wholes, "c10d.all_gather")
             self._held += wholes
 
     def _kernels(self, optimizer: Optimizer) -> Iterator[Kernel]:
@@ -257,12 +259,12 @@ class _Stepper:
         if self._update.master_dtype:
             yield Kernel("", "narrow", "weight")
 
-    def _tensors(self, optimizer: Optimizer, weight: Value) -> dict[str, Value]:
+    def _tensors(self, optimizer: Optimizer, weight: Value, shares: int) -> dict[str, Value]:
         """Return what the kernels work on for one weight, and store its state."""
         update, own = self._update, {"weight": weight, "grad": self._gradients[weight]}
-        if update.shares > 1:
+        if shares > 1:
             for key, whole in own.items():  # under ZeRO-2 the gradient is a share already
-                tensor = shard_type(weight, update.shares, whole.type.dtype)
+                tensor = shard_type(weight, shares, whole.type.dtype)
                 own[key] = view_of(whole, f"{whole.name}.share", tensor)
                 self._rewriter.add(own[key].name, ops.View(), [whole], [own[key]], "aten.slice")
         if update.master_dtype:

@@ -64,6 +64,20 @@ class Rewriter:
         self.nodes.append(node)
         return node
 
+    def exchange(
+        self,
+        name: str,
+        function: Any,
+        axis: str,
+        devices: int,
+        sent: Sequence[Value],
+        received: Sequence[Value],
+    ) -> None:
+        """Add a collective to which this device gives all of `sent`."""
+        elements, bits = sym.total(map(elements_of, sent)), sent[0].type.dtype.bits or 0
+        op = ops.Collective(function, devices, elements, bits, axis=axis)
+        self.add(name, op, sent, received, f"c10d.{function}")
+
     def hold(self, values: Iterable[Value]) -> None:
         """Keep `values` alive until the latest node has run."""
         last = self.nodes[-1]

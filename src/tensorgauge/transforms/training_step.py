@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from tensorgauge._util.records import replace
 from tensorgauge.ir import DType, Graph
+from tensorgauge.ir.training import DATA_AXIS, EXPERT_DATA_AXIS, Peers
 from tensorgauge.transforms.accumulation import accumulate_gradients, keep_in_flight
 from tensorgauge.transforms.chunked_loss import chunk_loss
+from tensorgauge.transforms.context_parallel import gather_keys
 from tensorgauge.transforms.data_parallel import Buckets, replicate
+from tensorgauge.transforms.expert_parallel import expert_weights, spread_experts
 from tensorgauge.transforms.fully_sharded import Sharding, fully_shard
 from tensorgauge.transforms.optimizers import Optimizer, Update, add_optimizer
 from tensorgauge.transforms.pipeline_training import training_stage
@@ -20,7 +23,7 @@ SHARDINGS = ("none", "zero1", "zero2", "fsdp")
 
 
 class Layout(NamedTuple):
-    """The devices of a run. Ranks count through tensor first, then data, then pipeline."""
+    """The devices of a run. Ranks count through tensor first, then context, data and pipeline."""
 
     data: int = 1
     sharding: str = "none"
@@ -28,14 +31,26 @@ class Layout(NamedTuple):
     sequence_parallel: bool = False
     pipeline: int = 1
     micro_batches: int = 1  # in one step
+    context: int = 1
+    expert: int = 1  # so many neighbours among the `data_ranks` divide the experts
+
+    @property
+    def data_ranks(self) -> int:
+        """How many devices run the same layers on other tokens."""
+        return self.data * self.context
 
     @property
     def devices(self) -> int:
-        return self.data * self.tensor * self.pipeline
+        return self.data_ranks * self.tensor * self.pipeline
 
     @property
     def shards_weights(self) -> bool:
-        return self.sharding == "fsdp" and self.data > 1
+        return self.sharding == "fsdp" and self.data_ranks > 1
+
+    @property
+    def within_layers(self) -> Layout:
+        """The part that `split_layers` depends on."""
+        return self._replace(data=1, sharding="none", pipeline=1, micro_batches=1)
 
 
 class Plan(NamedTuple):
@@ -58,9 +73,10 @@ class StagePlace(NamedTuple):
 
 
 def split_layers(graph: Graph, plan: Plan) -> Graph:
-    """Apply what every stage shares: tensor parallelism, and the loss."""
+    """Apply what every stage shares. `graph` is for one device's share of the context."""
     layout = plan.layout
     graph = shard_step(graph, layout.tensor, sequence_parallel=layout.sequence_parallel)
+    graph = spread_experts(gather_keys(graph, layout.context), layout.expert)
     return chunk_loss(graph, plan.loss)
 
 
@@ -75,8 +91,8 @@ def device_step(graph: Graph, plan: Plan, stage: StagePlace | None = None) -> Gr
     if plan.retains_inputs:
         graph = retain_inputs(graph)
     unsharded = {value.name: value.type for value in graph.stored}
-    sharding = layout.sharding if layout.data > 1 else "none"
-    update = Update(plan.clips, plan.master_dtype, layout.data if "zero" in sharding else 1)
+    sharding, groups = layout.sharding if layout.data_ranks > 1 else "none", _peers(graph, layout)
+    update = Update(plan.clips, plan.master_dtype, groups if "zero" in sharding else ())
     accumulates = layout.micro_batches > 1
     if sharding in ("zero2", "fsdp"):
         options = plan.fsdp._replace(shards_weights=sharding == "fsdp", accumulates=accumulates)
@@ -86,21 +102,29 @@ def device_step(graph: Graph, plan: Plan, stage: StagePlace | None = None) -> Gr
             )
         if sharding == "fsdp":  # its shards are the master copy
             update = update._replace(master_dtype=None)
-        graph = fully_shard(graph, layout.data // options.replicas, options)
+        for peers in groups:
+            graph = fully_shard(graph, peers, options)
     else:
         if accumulates or plan.master_dtype:
             graph = accumulate_gradients(graph, plan.master_dtype)
-        if layout.data > 1:
-            buckets = plan.buckets._replace(
-                are_gradients=plan.buckets.are_gradients or plan.master_dtype is not None,
-                reduction="reduce_scatter" if sharding == "zero1" else "all_reduce",
-            )
-            graph = replicate(graph, layout.data, buckets)
+        buckets = plan.buckets._replace(
+            are_gradients=plan.buckets.are_gradients or plan.master_dtype is not None,
+            reduction="reduce_scatter" if sharding == "zero1" else "all_reduce",
+        )
+        for peers in groups:
+            graph = replicate(graph, peers, buckets)
     if plan.drops_outputs:
         graph = _drop_outputs(graph)
     if plan.optimizer is not None:
         graph = add_optimizer(graph, plan.optimizer, update, unsharded)
     return replace(graph, notes=(*graph.notes, *_notes(layout, stage)))
+
+
+def _peers(graph: Graph, layout: Layout) -> tuple[Peers, ...]:
+    experts = frozenset(v.name for v in expert_weights(graph)) if layout.expert > 1 else frozenset()
+    others = frozenset(value.name for value in graph.stored) - experts
+    same_experts = Peers(layout.data_ranks // layout.expert, EXPERT_DATA_AXIS, experts)
+    return *[same_experts] * bool(experts), Peers(layout.data_ranks, DATA_AXIS, others)
 
 
 def _drop_outputs(graph: Graph) -> Graph:

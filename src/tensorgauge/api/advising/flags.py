@@ -16,7 +16,7 @@ _FLAGS = (
     *("device", "memory", "reserve", "runtime", "function", "run_script", "train", "precision"),
     *("optimizer", "loss", "lora_rank", "lora_targets", "checkpointing", "grad_accumulation"),
     *("tokens", "weight_dtype", "kv_dtype", "tensor_parallel", "pipeline_parallel"),
-    *("data_parallel", "sharding", "sequence_parallel"),
+    *("data_parallel", "sharding", "sequence_parallel", "context_parallel", "expert_parallel"),
     *("fuse", "keep_inputs", "copy_views", "in_place"),
 )
 _TABLES = {"dims": "--dim", "inputs": "--input", "values": "--value", "settings": "--set"}

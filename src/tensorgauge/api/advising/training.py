@@ -38,7 +38,7 @@ class TrainingJob(Job):
     is_float32 = False
 
     def tiers(self) -> list[Tier]:
-        counts = sorted({data * tensor * stages for data, tensor, stages in self._layouts})
+        counts = sorted({self._devices(*layout) for layout in self._layouts})
         patience = max(_LAYER_TRIALS // self.layers, 8) if self.layers else 24
         is_costly = self.layers > _DEEP and not self.stated.fits
         return [
@@ -85,11 +85,14 @@ class TrainingJob(Job):
             self.degrees("tensor_parallel", tensors),
             self.degrees("data_parallel", (2**n for n in range(self.device_limit.bit_length()))),
         )
-        layouts = [(d, t, p) for p, t, d in degrees if d * t * p <= self.device_limit]
+        layouts = [(d, t, p) for p, t, d in degrees if self._devices(d, t, p) <= self.device_limit]
         if self.layers > _DEEP and self.is_free("pipeline_parallel", "tensor_parallel"):
             # Trials are slow, so keep to the usual use of stages: after a whole machine, or alone.
             return [(d, t, p) for d, t, p in layouts if p == 1 or t == tensors[-1] or d * t == 1]
         return layouts
+
+    def _devices(self, data: int, tensor: int, stages: int) -> int:
+        return data * tensor * stages * self.scenario.context_parallel
 
     def _families(self, altered: Changes, count: int) -> list[Family]:
         options, families = merged(altered), []
@@ -97,7 +100,7 @@ class TrainingJob(Job):
         fused = self.allowed(Change("fused AdamW", {"optimizer": "adamw-fused"}))
         fused *= is_full and self.is_gpu and "optimizer" not in options
         for data, tensor, stages in self._layouts:
-            if data * tensor * stages != count:
+            if self._devices(data, tensor, stages) != count:
                 continue
             layout = [
                 *(self.split("data_parallel", data), self.split("tensor_parallel", tensor)),
@@ -105,9 +108,9 @@ class TrainingJob(Job):
                 *self.allowed(Change("sequence parallel", {"sequence_parallel": True}))
                 * (tensor > 1),
             ]
-            batches = self._batches(stages)
-            for sharding in self._shardings(data, is_full):
-                least = self._least_bytes(altered, data, tensor * stages, sharding)
+            batches, ranks = self._batches(stages), data * self.scenario.context_parallel
+            for sharding in self._shardings(ranks, is_full):
+                least = self._least_bytes(altered, ranks, tensor * stages, sharding)
                 held = self._activations.get(_kind(options, tensor, stages), 0)
                 least = max(least, least / 2 + held)  # gradients may not be there at that peak
                 shared = [Change(_SHARDING_WORDS.get(sharding, ""), {"sharding": sharding})]
@@ -178,7 +181,8 @@ class TrainingJob(Job):
         terms = forecast.memory_terms if forecast else {}
         if "weights" not in terms or (scenario.settings or {}).get("shard_size"):
             return 0
-        stated = [scenario.data_parallel if _shares(scenario.sharding, n) else 1 for n in (1, 3)]
+        ranks = scenario.data_parallel * scenario.context_parallel
+        stated = [ranks if _shares(scenario.sharding, n) else 1 for n in (1, 3)]
         split: float = scenario.tensor_parallel * scenario.pipeline_parallel
         if split * max(stated) > 1:  # the fullest device has more than its share
             split *= 0.75

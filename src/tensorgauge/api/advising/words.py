@@ -126,9 +126,10 @@ def _trainer_arguments(scenario: Scenario, settings: Mapping[str, Any]) -> dict[
         "use_liger_kernel": scenario.loss == "fused",
         "torch_compile": settings.get("compile"),
     }
-    if scenario.data_parallel > 1 and scenario.sharding == "fsdp":
+    is_spread = scenario.data_parallel * scenario.context_parallel > 1
+    if is_spread and scenario.sharding == "fsdp":
         arguments |= {"fsdp": True, "fsdp_config": {"version": 2}}
-    elif scenario.data_parallel > 1 and scenario.sharding in ("zero1", "zero2"):
+    elif is_spread and scenario.sharding in ("zero1", "zero2"):
         automatic = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
         stage = {"zero_optimization": {"stage": int(scenario.sharding[-1])}}
         arguments["deepspeed"] = stage | dict.fromkeys(automatic, "auto")
@@ -136,7 +137,8 @@ def _trainer_arguments(scenario: Scenario, settings: Mapping[str, Any]) -> dict[
 
 
 def _beyond_the_trainer(scenario: Scenario) -> Iterator[str]:
-    if scenario.tensor_parallel * scenario.pipeline_parallel > 1:
+    splits = ("tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel")
+    if any(getattr(scenario, name) > 1 for name in splits):
         yield "These arguments do not split the model; that takes torchtitan, Megatron or the like."
 
 

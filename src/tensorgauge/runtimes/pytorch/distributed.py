@@ -74,7 +74,9 @@ class Workload(NamedTuple):
 
 def memory_forecast(runtime: PyTorch, stage: StageRun | None, layout: Layout) -> Forecast:
     """Return the forecast of a stage's memory, with NCCL's own. With no stage it is empty."""
-    groups = [axis for axis in ("data", "tensor", "pipeline") if getattr(layout, axis) > 1]
+    axes = ("data_ranks", "tensor", "pipeline", "context", "expert")
+    groups = [axis for axis in axes if getattr(layout, axis) > 1]
+    groups += ["expert_data"] * (1 < layout.expert < layout.data_ranks)
     room = runtime.room(len(groups) * _COMMUNICATOR.high)
     needs = memory.Needs()
     if stage is not None:

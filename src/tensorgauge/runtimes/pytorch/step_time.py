@@ -17,7 +17,13 @@ from tensorgauge.analysis.time.roofline import analyze_roofline
 from tensorgauge.estimate import Estimate
 from tensorgauge.ir import Node, ops
 from tensorgauge.ir.graph import TENSOR_AXIS
-from tensorgauge.ir.training import DATA_AXIS, PIPELINE_AXIS
+from tensorgauge.ir.training import (
+    CONTEXT_AXIS,
+    DATA_AXIS,
+    EXPERT_AXIS,
+    EXPERT_DATA_AXIS,
+    PIPELINE_AXIS,
+)
 from tensorgauge.quantity import Gap, merge_gaps
 from tensorgauge.runtimes.pytorch import timing
 from tensorgauge.transforms.fully_sharded import REPLICA_AXIS
@@ -29,6 +35,7 @@ if TYPE_CHECKING:
     from tensorgauge.transforms.training_step import Layout
 
 _DAY_MS = 86_400_000
+_DATA_AXES = (DATA_AXIS, EXPERT_DATA_AXIS)  # whose collectives share a stream
 _ROUNDING = 1 + 1e-12  # a report adds the same bounds in another order
 # NCCL's kernels take multiprocessors and memory bandwidth from those that run beside them.
 _CONTENTION = 0.15
@@ -157,7 +164,8 @@ class StepTimer:
     def _stream(self, node: Node) -> tuple[str, bool]:
         assert isinstance(node.op, ops.Collective)
         gathers_weights = node.phase == "forward" and node.native == "c10d.all_gather"
-        return node.op.axis, gathers_weights and node.op.axis == DATA_AXIS
+        is_data = node.op.axis in _DATA_AXES
+        return DATA_AXIS if is_data else node.op.axis, gathers_weights and is_data
 
     def _kernels(self, node: Node) -> KernelTime:
         op = node.op
@@ -179,8 +187,9 @@ class StepTimer:
             return 1 if layout.devices <= together else 2
         strides = {
             TENSOR_AXIS: 1,
-            DATA_AXIS: layout.tensor,
-            REPLICA_AXIS: layout.tensor * layout.data // op.devices,
+            **dict.fromkeys((CONTEXT_AXIS, EXPERT_AXIS, DATA_AXIS), layout.tensor),
+            EXPERT_DATA_AXIS: layout.tensor * layout.expert,
+            REPLICA_AXIS: layout.tensor * layout.data_ranks // op.devices,
         }
         return min(-(-op.devices * strides.get(op.axis, 1) // together), op.devices)
 
@@ -211,7 +220,7 @@ def divide_among_layers(forecast: Forecast, once: ExpectedTime, layout: Layout) 
 
 def _is_gradient_exchange(node: Node) -> bool:
     op = node.op
-    return isinstance(op, ops.Collective) and op.axis == DATA_AXIS and node.phase == "backward"
+    return isinstance(op, ops.Collective) and op.axis in _DATA_AXES and node.phase == "backward"
 
 
 def _is_16_bit_product(op: ops.Op) -> bool:
