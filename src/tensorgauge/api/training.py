@@ -22,7 +22,7 @@ from tensorgauge.errors import UsageError
 from tensorgauge.ir import Graph, bind
 from tensorgauge.ir.graph import TENSOR_AXIS
 from tensorgauge.ir.layered import TracedModel
-from tensorgauge.runtimes.pytorch import PyTorch
+from tensorgauge.runtimes.pytorch import PyTorch, timing
 from tensorgauge.runtimes.pytorch.distributed import (
     StageRun,
     Workload,
@@ -169,7 +169,7 @@ class TrainingRun:
 
     def forecast_by_layer(self, summary: Summary) -> Forecast:
         """Return the forecast for a summary of `graph`, with its time divided among the layers."""
-        from tensorgauge.runtimes.pytorch import step_time, timing
+        from tensorgauge.runtimes.pytorch import step_time
 
         setup, forecast = self._setup, self.forecast(summary.graph.bound)
         is_open = any(it.origin == "input" for it in summary.graph.dimensions.values())
@@ -213,17 +213,16 @@ def _unsharded(traced: TracedModel, sizes: Sizes, layers: tuple[int, ...]) -> Gr
 @lru_cache(maxsize=128)
 def _split(traced: TracedModel, sizes: Sizes, layers: tuple[int, ...], plan: Plan) -> Graph:
     build = _unsharded if len(layers) < len(traced.layers.kinds) else _unsharded.__wrapped__
-    if (degree := plan.layout.context) == 1:
-        return split_layers(build(traced, sizes, layers), plan)
-    whole = dict(sizes)
-    own = whole | {"context": -(-whole["context"] // degree)}
-    graph = build(traced, _sizes(own), layers)
-    if traced.is_sized:
+    degree = plan.layout.context
+    own = tuple((name, -(-n // degree) if name == "context" else n) for name, n in sizes)
+    graph = build(traced, own, layers)
+    if degree > 1 and traced.is_sized:
         raise UsageError(
             f"--context-parallel splits only attention, and {graph.name} has other operators "
             "that depend on the length"
         )
-    return split_layers(replace(graph, bound=graph.bound | whole), plan)
+    graph = split_layers(replace(graph, bound={**graph.bound, **dict(sizes)}), plan)
+    return timing.compiled(graph) if plan.compiles else graph
 
 
 def _step(
@@ -237,7 +236,9 @@ def _step(
     """Return a stage's step, with only `layers` of its own."""
     layout, depth = plan.layout, len(traced.layers.kinds)
     built = tuple(sorted({0, *layers, depth - 1})) if traced.stack else ()
-    graph = split(traced, sizes, built, Plan(layout.within_layers, loss=plan.loss))
+    graph = split(
+        traced, sizes, built, Plan(layout.within_layers, loss=plan.loss, compiles=plan.compiles)
+    )
     if layout.pipeline == 1:
         return device_step(graph, plan)
     names = [f"{traced.stack}/{n}" for n in range(depth)] if traced.stack else layer_blocks(graph)

@@ -140,6 +140,7 @@ class TrainingOptions:
                 replicas=data // shards,
             ),
             drops_outputs=is_trainer or bool(self._scenario.train),
+            compiles=settings.get("compile", False),
             retains_inputs=bool(self.retains_inputs),
         )
 

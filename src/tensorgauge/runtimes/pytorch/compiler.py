@@ -12,16 +12,35 @@ from collections.abc import Iterable, Iterator
 from tensorgauge._util.records import replace
 from tensorgauge.ir import Graph, Node, Value, ops
 from tensorgauge.ir.details import NO_DETAILS
+from tensorgauge.ir.training import block_of
+from tensorgauge.runtimes.pytorch.recomputing import save_less
 from tensorgauge.transforms.fusion import with_nodes
+from tensorgauge.transforms.rewriting import Rewriter
 
 NATIVE = "inductor.fused"
 _LARGEST_KERNEL = 64  # nodes; Inductor's max_fusion_size
+_DECOMPOSED = ("aten.nll_loss_forward", "aten.nll_loss_backward")  # into pointwise work and sums
 _Group = list[tuple[int, Node]]  # nodes, each with its place in the graph
 
 
 def compile_graph(graph: Graph) -> Graph:
     """Return `graph` as Inductor would run it. An optimizer's step is not compiled."""
-    return with_nodes(graph, lambda part: _Scheduler(part).nodes())
+    graph = with_nodes(save_less(graph, _is_fusible), lambda part: _Scheduler(part).nodes())
+    return _with_unused_gradients(graph) if graph.source == "transformers" else graph
+
+
+def _with_unused_gradients(graph: Graph) -> Graph:
+    """A compiled backward pass is given zeros as the gradient of the logits that it returned."""
+    made = {value for node in graph.nodes if node.phase == "forward" for value in node.outputs}
+    unused = [value for value in graph.outputs if value in made and value.type.shape]
+    rewriter = Rewriter()
+    for node in graph.nodes:
+        if unused and node.phase == "backward" and node.op.traits.product:
+            zeros = [Value(f"{value.name}.zeros", value.type) for value in unused]
+            rewriter.add("zero gradients", ops.Move("fill"), (), zeros, "aten.zeros")
+            node, unused = replace(node, holds=tuple(zeros)), []
+        rewriter.copy(node)
+    return replace(graph, nodes=rewriter.nodes)
 
 
 def _storage(value: Value) -> Value:
@@ -33,9 +52,8 @@ def _is_fusible(node: Node) -> bool:
         is_copy = isinstance(part, ops.Move) and part.pattern == "copy"
         return is_copy or isinstance(part, ops.Elementwise | ops.Normalize | ops.Reduce)
 
-    return (
-        node.phase != "optimizer" and bool(node.outputs) and all(map(fuses, ops.parts_of(node.op)))
-    )
+    is_simple = node.native in _DECOMPOSED or all(map(fuses, ops.parts_of(node.op)))
+    return node.phase != "optimizer" and bool(node.outputs) and is_simple
 
 
 class _Scheduler:
@@ -50,12 +68,14 @@ class _Scheduler:
         self._readers: dict[Value, set[int]] = {}
 
     def nodes(self) -> Iterator[Node]:
-        phase = "forward"
+        region = "forward", ""
+        trains = any(node.phase == "backward" for node in self._graph.nodes)
         for place, node in enumerate(self._graph.nodes):
-            if node.phase != phase or node.op.bodies:
+            # Sharding, pipelines and checkpointing run code between the blocks.
+            before, region = region, (node.phase, block_of(node.scope) if trains else "")
+            if region != before or node.op.bodies:
                 yield from self._release(self._held)
-            phase = node.phase
-            if node.holds and phase != "optimizer":  # compiled code frees after the last use
+            if node.holds and node.phase != "optimizer":  # compiled code frees after the last use
                 node = replace(node, holds=())
             needed = self._needed_by(node)
             is_view = isinstance(node.op, ops.View)
@@ -131,4 +151,5 @@ class _Scheduler:
 def _rank(node: Node) -> int:
     """The node that a kernel is named after comes first: a norm, a reduction, or arithmetic."""
     order = (ops.Normalize, ops.Reduce, ops.Elementwise, ops.Move)
-    return order.index(type(ops.main_part(node.op)))
+    kind = type(ops.main_part(node.op))
+    return order.index(kind) if kind in order else len(order)

@@ -80,8 +80,14 @@ def memory_forecast(runtime: PyTorch, stage: StageRun | None, layout: Layout) ->
     room = runtime.room(len(groups) * _COMMUNICATOR.high)
     needs = memory.Needs()
     if stage is not None:
+        settings = runtime.settings
         needs = memory.estimate_run(
-            stage.stored, stage.schedule, runtime.target, runtime.settings, room
+            stage.stored,
+            stage.schedule,
+            runtime.target,
+            settings,
+            room,
+            recorded=not settings["compile"],
         )
     expected, terms = dict(needs.expected), dict(needs.terms)
     if groups and runtime.target.caches and "memory_bytes" in expected:

@@ -49,22 +49,27 @@ def node_timer(
     weight_bytes: float = float("inf"),
     dims: Mapping[str, int] | None = None,
 ) -> NodeTimer:
-    compiled = settings["compile"]  # Inductor turns convolutions to channels-last
-    return (NodeTimer if compiled else EagerTimer)(
+    generated = settings["compile"]  # Inductor turns convolutions to channels-last
+    return (NodeTimer if generated else EagerTimer)(
         model,
         dims,
         resident_bytes=weight_bytes,
-        channels_last=settings["channels_last"] or compiled,
-        generated=compiled,
+        channels_last=settings["channels_last"] or generated,
+        generated=generated,
     )
 
 
 def transform(graph: Graph, settings: Mapping[str, Any]) -> Graph:
-    if not settings["compile"]:
+    return compiled(graph) if settings["compile"] else graph
+
+
+def compiled(graph: Graph) -> Graph:
+    """Return `graph` under torch.compile. A planned step is compiled before it is sharded."""
+    if _COMPILED in graph.notes:
         return graph
     from tensorgauge.runtimes.pytorch.compiler import compile_graph
 
-    return replace(compile_graph(graph), notes=tuple(dict.fromkeys((*graph.notes, _COMPILED))))
+    return replace(compile_graph(graph), notes=(*graph.notes, _COMPILED))
 
 
 def host_cost(settings: Mapping[str, Any], device: Device | None = None) -> HostCost:
