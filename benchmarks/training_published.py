@@ -197,6 +197,7 @@ def megatron():
             precision="master",
             optimizer="adamw-fused",
             loss="fused",
+            settings={"compile": True},  # which stands for Transformer Engine's fused kernels
             tensor_parallel=degrees["tp"],
             sequence_parallel=degrees["tp"] > 1,
             pipeline_parallel=degrees["pp"],
@@ -218,7 +219,7 @@ def llm_foundry():
     devices = {"h100_80gb": "h100-sxm", "a100_80gb": "a100-sxm-80gb", "a100_40gb": "a100-sxm-40gb"}
     for row in table("llm-foundry/mpt_training_throughput.csv"):
         # The slowdown under sustained load was fitted to rows of these two models.
-        if row["Precision"] == "amp_fp8" or row["Model"] in ("1b", "13b"):
+        if row["Model"] in ("1b", "13b"):
             continue
         batch, context = int(row["MicroBatchSize"]), int(row["SeqLen (T)"])
         expected, _ = forecast(
@@ -235,45 +236,53 @@ def llm_foundry():
             settings={
                 "reshard_after_forward": row["Sharding Strategy"] == "FULL_SHARD",
                 "attn_implementation": "flash_attention_2",
+                "float8": row["Precision"] == "amp_fp8",
             },
         )
         case = f"{row['Model']}, {row['# GPUs']} GPUs, {batch} x {context} x {row['GradAccum']}"
         speed = float(row["Throughput (T/s/GPU)"])
         group = f"llm-foundry, tokens a second, {'to 4,096' if context <= 4096 else 'longer'}"
-        case += f", {row['GPU']}"
+        case += f", {row['GPU']}, {row['Precision']}"
         yield compared(group, case, expected["tokens_per_second"], speed)
 
 
 def torchtitan():
-    """Only the eager bfloat16 rows. Their H100 has less bandwidth and power than the SXM's."""
+    """Their H100 has less bandwidth and power than the SXM's."""
     built_in = ROOT / "src/tensorgauge/hardware/builtin/h100-sxm.toml"
     text = built_in.read_text().replace('"3350GB/s"', '"2400GB/s"').replace("81079MiB", "96GiB")
     device = Path(FOLDER.name, "h100-96gb.toml")
     device.write_text(text.replace("value = 700", "value = 500"))
+    models = {
+        "8B": llama(4096, 14336, 32, 32, 8, 128256),
+        "70B": llama(8192, 28672, 80, 64, 8, 128256),
+    }
     for row in table("torchtitan/llama3_h100.csv"):
-        if row["compile"] == "1":
-            continue
-        # Its selective checkpointing recomputes every other product, so the step is between these.
-        speeds = [
-            forecast(
-                llama(4096, 14336, 32, 32, 8, 128256),
-                int(row["local_batch"]),
-                int(row["seq_len"]),
-                memory=False,
-                device=device,
-                train="full",
-                precision="master",
-                optimizer="adamw-fused",
-                checkpointing=checkpointing,
-                settings={"attn_implementation": "flash_attention_2"},
-                data_parallel=int(row["gpus"]),
-                sharding="fsdp",
-            )[0]["tokens_per_second"]
-            for checkpointing in (True, False)
-        ]
-        real = float(row["tokens_per_s_per_gpu"])
-        for name, speed in zip(("all recomputed", "none recomputed"), speeds, strict=True):
-            yield compared(f"torchtitan, tokens a second, {name}", row["parallel"], speed, real)
+        named = re.findall(r"(fsdp|cp|tp)(\d+)", row["parallel"])
+        degrees = {"fsdp": 1, "cp": 1, "tp": 1} | {name: int(n) for name, n in named}
+        expected, _ = forecast(
+            models[row["llama_3_1"]],
+            int(row["local_batch"]),
+            int(row["seq_len"]),
+            device=device,
+            train="full",
+            precision="master",
+            optimizer="adamw-fused",
+            checkpointing=True,
+            data_parallel=degrees["fsdp"],
+            sharding="fsdp",
+            context_parallel=degrees["cp"],
+            tensor_parallel=degrees["tp"],
+            sequence_parallel=degrees["tp"] > 1,
+            settings={
+                "attn_implementation": "flash_attention_2",
+                "selective_checkpointing": row["checkpointing"] == "selective",
+                **{name: row[name] for name in ("compile", "float8")},
+            },
+        )
+        case = ", ".join([row["parallel"], *(n for n in ("compile", "float8") if row[n] == "1")])
+        speed, reserved = float(row["tokens_per_s_per_gpu"]), float(row["memory_gib"]) * GIB
+        yield compared("torchtitan, tokens a second", case, expected["tokens_per_second"], speed)
+        yield compared("torchtitan, reserved", case, expected["reserved_bytes"], reserved)
 
 
 def main(arguments):

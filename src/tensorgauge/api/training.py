@@ -30,6 +30,7 @@ from tensorgauge.runtimes.pytorch.distributed import (
     memory_forecast,
 )
 from tensorgauge.transforms.expert_parallel import check_experts
+from tensorgauge.transforms.float8 import multiply_in_float8
 from tensorgauge.transforms.pipeline_training import layer_blocks
 from tensorgauge.transforms.training_step import Layout, Plan, StagePlace, device_step, split_layers
 
@@ -222,7 +223,8 @@ def _split(traced: TracedModel, sizes: Sizes, layers: tuple[int, ...], plan: Pla
             "that depend on the length"
         )
     graph = split_layers(replace(graph, bound={**graph.bound, **dict(sizes)}), plan)
-    return timing.compiled(graph) if plan.compiles else graph
+    graph = timing.compiled(graph) if plan.compiles else graph
+    return multiply_in_float8(graph) if plan.float8 else graph
 
 
 def _step(
@@ -236,9 +238,8 @@ def _step(
     """Return a stage's step, with only `layers` of its own."""
     layout, depth = plan.layout, len(traced.layers.kinds)
     built = tuple(sorted({0, *layers, depth - 1})) if traced.stack else ()
-    graph = split(
-        traced, sizes, built, Plan(layout.within_layers, loss=plan.loss, compiles=plan.compiles)
-    )
+    shared = Plan(layout.within_layers, loss=plan.loss, compiles=plan.compiles, float8=plan.float8)
+    graph = split(traced, sizes, built, shared)
     if layout.pipeline == 1:
         return device_step(graph, plan)
     names = [f"{traced.stack}/{n}" for n in range(depth)] if traced.stack else layer_blocks(graph)

@@ -58,6 +58,10 @@ class TrainingOptions:
             raise UsageError("--sequence-parallel needs --tensor-parallel")
         if self.layout.context > 1 and not is_config:
             raise UsageError("--context-parallel needs a language model's config")
+        if self._settings["selective_checkpointing"] and not scenario.checkpointing:
+            raise UsageError("selective_checkpointing needs --checkpointing")
+        if self._settings["float8"] and setup.device and "float8" not in setup.device.matrix:
+            raise UsageError(f"{setup.device.name} states no rate for float8 products")
         if self.total_tokens and not (setup.runtime and setup.device):
             raise UsageError("--tokens gives a time, so it needs --device and a runtime or --train")
         if scenario.precision and (scenario.weight_dtype or scenario.autocast):
@@ -98,6 +102,7 @@ class TrainingOptions:
         return Recipe(
             method=self.method,
             checkpointing=_modules(scenario.checkpointing),
+            selective=self._settings["selective_checkpointing"],
             dtype=dtype,
             autocast=_float_name("autocast", autocast),
             lora_rank=Recipe().lora_rank if rank is None else _count("--lora-rank", rank),
@@ -140,6 +145,7 @@ class TrainingOptions:
                 replicas=data // shards,
             ),
             drops_outputs=is_trainer or bool(self._scenario.train),
+            float8=settings["float8"],
             compiles=settings.get("compile", False),
             retains_inputs=bool(self.retains_inputs),
         )

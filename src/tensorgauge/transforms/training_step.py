@@ -65,7 +65,9 @@ class Plan(NamedTuple):
     fsdp: Sharding = Sharding()
     drops_outputs: bool = False  # the loop lets go of the logits before the optimizer runs
     retains_inputs: bool = False  # as frozen layers did under the first FSDP
-    compiles: bool = False  # between `split_layers` and `device_step`, which is the runtime's job
+    # These two come between `split_layers` and `device_step`.
+    compiles: bool = False
+    float8: bool = False
 
 
 class StagePlace(NamedTuple):

@@ -12,6 +12,7 @@ from tensorgauge.errors import UsageError, did_you_mean
 from tensorgauge.readers.torch.trace.copying import copy_modules
 from tensorgauge.readers.torch.trace.private import registries, uncompiled
 from tensorgauge.readers.transformers import adapters
+from tensorgauge.readers.transformers.checkpointing import checkpoint_arguments
 from tensorgauge.readers.transformers.recipe import Recipe
 
 
@@ -27,9 +28,9 @@ def prepared(model: Any, recipe: Recipe) -> tuple[Any, list[str]]:
         _detach_weights(copy)
         notes = adapters.adapt(copy, recipe)
     if isinstance(recipe.checkpointing, tuple):
-        _recompute(_named(copy, recipe.checkpointing))
+        _recompute(_named(copy, recipe.checkpointing), recipe)
     elif recipe.checkpointing:
-        _checkpoint(copy)
+        _checkpoint(copy, recipe)
     return copy, notes
 
 
@@ -43,11 +44,11 @@ def _detach_weights(model: Any) -> None:
                 weights[name] = own.setdefault(id(weight), torch.nn.Parameter(weight.data, False))
 
 
-def _checkpoint(model: Any) -> None:
+def _checkpoint(model: Any, recipe: Recipe) -> None:
     """Recompute transformers' layers, or else each block of the outermost lists of blocks."""
     layers = [module for module in model.modules() if hasattr(module, "gradient_checkpointing")]
     if layers and getattr(model, "supports_gradient_checkpointing", False):
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.gradient_checkpointing_enable(checkpoint_arguments(recipe))
         return
     blocks: list[Any] = []
     inside: set[Any] = set()
@@ -62,7 +63,7 @@ def _checkpoint(model: Any) -> None:
             f"{type(model).__name__} has no list of blocks to recompute. Call "
             "torch.utils.checkpoint in its code, which the trace follows"
         )
-    _recompute(blocks)
+    _recompute(blocks, recipe)
 
 
 def _named(model: Any, names: tuple[str, ...]) -> list[Any]:
@@ -76,6 +77,6 @@ def _named(model: Any, names: tuple[str, ...]) -> list[Any]:
     return list(dict.fromkeys(known[name] for name in names))
 
 
-def _recompute(modules: list[Any]) -> None:
+def _recompute(modules: list[Any], recipe: Recipe) -> None:
     for module in modules:
-        module.forward = partial(checkpoint, module.forward, use_reentrant=False)
+        module.forward = partial(checkpoint, module.forward, **checkpoint_arguments(recipe))

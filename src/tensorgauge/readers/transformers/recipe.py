@@ -12,6 +12,7 @@ class Recipe(NamedTuple):
 
     method: str = "full"  # or "lora" or "qlora"
     checkpointing: bool | tuple[str, ...] = False  # every layer, or a live model's named modules
+    selective: bool = False  # checkpointing saves the costliest results
     dtype: str | None = None  # of the weights; None for the model's own
     autocast: str | None = None
     lora_rank: int = 8

@@ -22,6 +22,7 @@ from tensorgauge.readers.torch.naming import HELD, scope_of
 from tensorgauge.readers.torch.trace import live
 from tensorgauge.readers.torch.trace.isolation import isolated
 from tensorgauge.readers.transformers import adapters, attention, models
+from tensorgauge.readers.transformers.checkpointing import checkpoint_arguments
 from tensorgauge.readers.transformers.generalizing import NoFormulaError, generalize
 from tensorgauge.readers.transformers.loops import without_loops
 from tensorgauge.readers.transformers.recipe import Recipe
@@ -158,7 +159,7 @@ def _prepared(request: _Request) -> tuple[Any, str, list[str]]:
             raise UsageError(f"{type(model).__name__} does not support checkpointing")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the name changes in transformers 6
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            model.gradient_checkpointing_enable(checkpoint_arguments(recipe))
     return model.train(), implementation, notes
 
 

@@ -41,6 +41,7 @@ _ROUNDING = 1 + 1e-12  # a report adds the same bounds in another order
 _CONTENTION = 0.15
 # Kernels are timed in bursts. Minutes of 16-bit products hold a GPU at its power limit, and run
 # this much slower, before Hopper and from it on. Fitted to llm-foundry's rows of short sequences.
+# Its float8 row shows no slowdown: the rate of those products already allows for a cast.
 _SUSTAINED, _SUSTAINED_FROM_HOPPER = 1.2, 1.45
 
 

@@ -33,6 +33,8 @@ SETTINGS = {
         choice("sdpa", "eager", "flash_attention_2"), None, "for training from a config"
     ),
     "transformers_version": Setting(_release, None, "the Trainer's, for LoRA under FSDP"),
+    "selective_checkpointing": Setting(switch, False, "save attention and every other product"),
+    "float8": Setting(switch, False, "linear layers are trained with float8 products"),
     "lora_dropout": Setting(_between(0, 1), 0.0, "as in peft's LoraConfig"),
     "max_grad_norm": Setting(_between(0, math.inf), None, "0 turns clipping off; 1 for a config"),
     "bucket_cap_mb": Setting(count(), None, "DDP's bucket size in MiB; 25, and 1 for the first"),
