@@ -14,6 +14,7 @@ from tensorgauge.analysis.memory.ledger import ledger_of
 from tensorgauge.analysis.time.roofline import roofline_of
 from tensorgauge.api.setup import Call, Setup
 from tensorgauge.errors import InputError, UsageError
+from tensorgauge.ir import ops
 from tensorgauge.ir.verify import verify
 from tensorgauge.readers.torch.trace import live
 from tensorgauge.runtimes.pytorch import step_time
@@ -106,6 +107,9 @@ LAYOUTS = [
     {"tensor_parallel": 2, "sequence_parallel": True, "data_parallel": 2, "sharding": "fsdp"},
     {"tensor_parallel": 2, "pipeline_parallel": 2, "grad_accumulation": 4, "data_parallel": 2},
     {"pipeline_parallel": 2, "data_parallel": 2, "sharding": "zero1", "precision": "master"},
+    {"context_parallel": 2, "tensor_parallel": 2, "sharding": "fsdp", "checkpointing": True},
+    {"pipeline_parallel": 2, "grad_accumulation": 2, "settings": {"compile": 1}, "loss": "fused"},
+    {"data_parallel": 2, "sharding": "fsdp", "settings": {"compile": 1, "float8": 1}},
 ]
 
 
@@ -208,10 +212,12 @@ def test_the_bubble_is_that_of_1f1b(config):
     assert share == pytest.approx(3 / (12 + 3), rel=0.1)
 
 
-def test_the_first_stage_holds_a_micro_batch_for_each_stage(config):
-    _, summary = step_of(config(), pipeline_parallel=4, grad_accumulation=8)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_first_stage_holds_a_micro_batch_for_each_stage(config, compiled):
+    layout = {"pipeline_parallel": 4, "grad_accumulation": 8}
+    _, summary = step_of(config(), settings={"compile": compiled}, **layout)
     ratio = term(summary, "other_micro_batches") / term(summary, "saved_activations")
-    assert ratio == pytest.approx(3, rel=0.05)
+    assert ratio == pytest.approx(3, rel=0.2 if compiled else 0.05)  # some are freed by its peak
 
 
 def test_speed_utilisation_and_days_follow_from_the_time(config):
@@ -267,6 +273,28 @@ def test_a_fused_loss_keeps_no_whole_logits(config):
     assert len({total(summary, "macs") for _, summary in steps}) == 1
 
 
+def test_selective_checkpointing_saves_attention_and_every_other_product(config):
+    path, options = config(vocab_size=8192), {"checkpointing": True, "optimizer": "sgd"}
+    full, selective = (
+        step_of(path, settings={"selective_checkpointing": on}, **options)[1] for on in (0, 1)
+    )
+    # They are q, v, gate and down. The last is never needed again, so it spares no work.
+    spared = HIDDEN * (HIDDEN + KV + WIDTH) + 2 * 96 * HIDDEN
+    assert total(full, "macs") - total(selective, "macs") == LAYERS * TOKENS * spared
+    saved = 2 * (3 * HIDDEN + KV + WIDTH) + 4 * 8  # with attention's result and its statistics
+    more = total(selective, "peak_activation_bytes") - total(full, "peak_activation_bytes")
+    assert more == pytest.approx(LAYERS * TOKENS * saved, rel=0.01)
+
+
+def test_float8_takes_the_three_products_of_the_blocks_linear_layers(config):
+    plain, narrow = (step_of(config(), settings={"float8": on})[1] for on in (0, 1))
+    products = [node.op for node in narrow.graph.nodes if isinstance(node.op, ops.Contraction)]
+    in_float8 = [op for op in products if {dtype.bits for dtype in op.operands} == {8}]
+    assert sum(op.m * op.n * op.k for op in in_float8) == 3 * TOKENS * LAYERS * LINEAR
+    for name in "macs", "weight_bytes":
+        assert total(narrow, name) == total(plain, name)
+
+
 def test_the_largest_context_is_the_last_that_fits(config):
     path, run = config(max_position_embeddings=1 << 20), scenario(memory="3GiB", device=None)
     largest = run.replace(dims={"batch": 1}, max="context").fit(path).largest["context"]
@@ -300,6 +328,8 @@ def test_a_window_needs_a_square_mask_only_under_sdpa(config):
         ({"sequence_parallel": True}, "needs --tensor-parallel"),
         ({"train": None, "checkpointing": True}, "--checkpointing needs --train"),
         ({"runtime": "vllm"}, "vllm does not train"),
+        ({"settings": {"selective_checkpointing": 1}}, "needs --checkpointing"),
+        ({"settings": {"float8": 1}, "device": "a100-sxm-80gb"}, "no rate for float8"),
         ({"tokens": "many"}, "--tokens must be a count"),
         ({"weight_dtype": "int4"}, "--train qlora"),
         ({"dims": {"seq": 8}}, "has no dimension 'seq'"),

@@ -49,8 +49,35 @@ def test_every_value_is_still_made_before_it_is_read(name, training):
         model, x = nn.Sequential(*parts, nn.Flatten(), nn.Linear(72, 5)), torch.empty(2, 8, 8, 8)
     eager, compiled = (analyze(model, x, training=training, compile=on) for on in (False, True))
     verify(compiled._summary.graph)
-    assert compiled.flops == eager.flops
+    assert compiled.macs == eager.macs
     assert len(kernels(compiled)) < len(kernels(eager))
+
+
+class Gelu(nn.Module):
+    def forward(self, x):
+        return 0.5 * x * (1 + torch.tanh(0.8 * (x + 0.04 * x**3)))
+
+
+@pytest.mark.parametrize("name", ["gated", "written-out gelu"])
+def test_the_forward_pass_saves_what_pytorchs_partitioner_does(name):
+    parts = [Block()] if name == "gated" else [nn.Linear(1024, 1024), Gelu()]
+    model = nn.Sequential(nn.Linear(1024, 1024), *parts, nn.Linear(1024, 1))
+    x, saved = torch.zeros(64, 1024), {}
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: saved.setdefault(tensor.untyped_storage().data_ptr(), tensor), lambda it: it
+    ):
+        torch.compile(model, backend="aot_eager_decomp_partition")(x)
+    given = {tensor.data_ptr() for tensor in (x, *model.parameters())}
+    real = sum(it.untyped_storage().nbytes() for at, it in saved.items() if at not in given)
+
+    def kept(compiled):
+        nodes = analyze(model, x, training=True, compile=compiled)._summary.graph.nodes
+        made = {v for node in nodes if node.phase == "forward" for v in node.outputs}
+        read = {v.base or v for node in nodes if node.phase == "backward" for v in node.inputs}
+        return sum(value.type.nbytes.value for value in made & read)
+
+    assert kept(True) == approx(real, rel=0.01)
+    assert kept(False) > 1.1 * real
 
 
 def test_a_channels_last_model_is_seen_to_be_one():

@@ -23,9 +23,9 @@ _WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SD
 _FLASH_CAPABILITY = (8, 0)
 
 
-def window_of(model: Any) -> int | None:
+def window_of(config: Any) -> int | None:
     """Return the length from which transformers builds a square mask for local attention."""
-    config = model.config.get_text_config()
+    config = config.get_text_config()
     kinds = getattr(config, "layer_types", None)
     if kinds and not any("sliding" in kind or "chunked" in kind for kind in kinds):
         return None
@@ -45,7 +45,7 @@ def choose(model: Any, wanted: str | None, kernels: Kernels | None, is_16_bit: b
     if wanted == "sdpa" and not getattr(model, "_supports_sdpa", False):
         raise UsageError(f"{type(model).__name__} cannot use sdpa; set attn_implementation=eager")
     return wanted or (
-        FLASH if can_flash and window_of(model) else model.config._attn_implementation
+        FLASH if can_flash and window_of(model.config) else model.config._attn_implementation
     )
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -34,18 +35,9 @@ class Stack(NamedTuple):
 
 def build_model(stated: Mapping[str, Any], dtype: str | None = None) -> Any:
     """Return the language model that `stated`, the content of a config.json, describes."""
-    family = stated.get("model_type")
-    if not isinstance(family, str) or family not in transformers.CONFIG_MAPPING:
-        own = " Its code is in its repository, and is never run." if "auto_map" in stated else ""
-        raise InputError(
-            f"transformers {transformers.__version__} has no model of type {family!r}.{own} Build "
-            "the model on the meta device, and pass it to Scenario(train=...).fit in Python"
-        )
-    kind = _model_class(family, stated.get("architectures"))
-    kept = {key: value for key, value in stated.items() if key not in _IGNORED_KEYS}
-    settings = json.loads(json.dumps(kept), object_hook=_special_float)
-    try:
-        config = transformers.CONFIG_MAPPING[family].from_dict(settings)
+    config = build_config(stated)
+    kind = _model_class(stated["model_type"], stated.get("architectures"))
+    with _refusing(stated["model_type"]):
         text = config.get_text_config()
         own_dtype = config.dtype or text.dtype or getattr(torch, default_dtype(stated))
         if not isinstance(config, kind.config_class):
@@ -53,6 +45,27 @@ def build_model(stated: Mapping[str, Any], dtype: str | None = None) -> Any:
         config.use_cache = text.use_cache = False  # as the Trainer sets it
         with torch.device("meta"):
             return kind._from_config(config, dtype=getattr(torch, dtype) if dtype else own_dtype)
+
+
+def build_config(stated: Mapping[str, Any]) -> Any:
+    """Return transformers' config, which has its defaults for what `stated` leaves out."""
+    family = stated.get("model_type")
+    if not isinstance(family, str) or family not in transformers.CONFIG_MAPPING:
+        own = " Its code is in its repository, and is never run." if "auto_map" in stated else ""
+        raise InputError(
+            f"transformers {transformers.__version__} has no model of type {family!r}.{own} Build "
+            "the model on the meta device, and pass it to Scenario(train=...).fit in Python"
+        )
+    kept = {key: value for key, value in stated.items() if key not in _IGNORED_KEYS}
+    settings = json.loads(json.dumps(kept), object_hook=_special_float)
+    with _refusing(family):
+        return transformers.CONFIG_MAPPING[family].from_dict(settings)
+
+
+@contextmanager
+def _refusing(family: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         raise InputError(
             f"transformers cannot build a {family} from it ({failures.summary(error)})"

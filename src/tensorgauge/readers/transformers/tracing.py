@@ -30,8 +30,8 @@ from tensorgauge.readers.transformers.repeating import NotAChainError, Repeater
 
 SOURCE = "transformers"
 # Primes, so that each formula gives another ratio, and far apart, so that a limit between shows.
-# The lengths differ in their remainders by 4, which tells padding from an offset.
-_EXAMPLE_BATCHES, _EXAMPLE_LENGTHS = (3, 31), (137, 4099)
+# With these lengths no two formulas of `generalizing` have the same ratio.
+_EXAMPLE_BATCHES, _EXAMPLE_LENGTHS = (3, 31), (137, 4931)
 _LENGTH_UNDER_512 = 503  # for a model with a table of positions
 _MOST_NODES = 3000  # more in a few layers come from a loop over the length
 _FLASH_NOTE = (
@@ -106,11 +106,9 @@ def _example_lengths(request: _Request, context: int | None) -> tuple[int, int]:
 
 @lru_cache(maxsize=32)
 def _masked_from(request: _Request) -> int | None:
-    if "sliding_window" not in request.config and "chunk_size" not in request.config:
-        return None
     with isolated():
-        model, implementation, _ = _prepared(request)
-    return attention.window_of(model) if implementation == "sdpa" else None
+        window = attention.window_of(models.build_config(json.loads(request.config)))
+        return window if window and _prepared(request)[1] == "sdpa" else None
 
 
 @lru_cache(maxsize=32)

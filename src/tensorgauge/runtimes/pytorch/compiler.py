@@ -12,8 +12,7 @@ from collections.abc import Iterable, Iterator
 from tensorgauge._util.records import replace
 from tensorgauge.ir import Graph, Node, Value, ops
 from tensorgauge.ir.details import NO_DETAILS
-from tensorgauge.ir.training import block_of
-from tensorgauge.runtimes.pytorch.recomputing import save_less
+from tensorgauge.runtimes.pytorch.recomputing import regions_of, save_less
 from tensorgauge.transforms.fusion import with_nodes
 from tensorgauge.transforms.rewriting import Rewriter
 
@@ -68,11 +67,9 @@ class _Scheduler:
         self._readers: dict[Value, set[int]] = {}
 
     def nodes(self) -> Iterator[Node]:
-        region = "forward", ""
-        trains = any(node.phase == "backward" for node in self._graph.nodes)
+        region, blocks = ("forward", ""), regions_of(self._graph)
         for place, node in enumerate(self._graph.nodes):
-            # Sharding, pipelines and checkpointing run code between the blocks.
-            before, region = region, (node.phase, block_of(node.scope) if trains else "")
+            before, region = region, (node.phase, blocks[node])
             if region != before or node.op.bodies:
                 yield from self._release(self._held)
             if node.holds and node.phase != "optimizer":  # compiled code frees after the last use

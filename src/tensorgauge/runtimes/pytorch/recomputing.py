@@ -31,6 +31,17 @@ def save_less(graph: Graph, is_fusible: Callable[[Node], bool]) -> Graph:
     return redo.graph()
 
 
+def regions_of(graph: Graph) -> dict[Node, str]:
+    """Return the block of each node of a training step, which is compiled on its own.
+
+    Sharding, pipelines and checkpointing run code between blocks. A lone layer is not one.
+    """
+    blocks = {node: block_of(node.scope) for node in graph.nodes}
+    nested = {block for node, block in blocks.items() if node.scope != block}
+    trains = any(node.phase == "backward" for node in graph.nodes)
+    return {node: block if trains and block in nested else "" for node, block in blocks.items()}
+
+
 def _is_cheap(node: Node) -> bool:
     def is_cheap(part: ops.Op) -> bool:
         if isinstance(part, ops.Normalize):
@@ -48,13 +59,14 @@ class _Redoer:
         written = (v for node in graph.nodes if node.op.traits.kernel for v in node.outputs)
         self._overwritten = {storage_of(value) for value in written if value.base}
         self._dropped: set[Value] = set()
-        self._between_blocks = {  # which are compiled one by one
+        regions = regions_of(graph)
+        self._between_blocks = {
             source
             for node in graph.nodes
             if node.phase == "forward"
             for source in map(storage_of, node.inputs)
             if source in self._makers
-            if block_of(self._makers[source].scope) != block_of(node.scope)
+            if regions[self._makers[source]] != regions[node]
         }
 
     def choose(self, needed: Iterable[Value]) -> None:
