@@ -205,6 +205,22 @@ def test_tensor_parallelism_divides_the_work_and_the_matrices(config):
     assert sent == pytest.approx((8 * LAYERS + 4) * one + norms, abs=100)
 
 
+@pytest.mark.parametrize("options", [{"precision": "mixed"}, {"train": "qlora"}])
+@pytest.mark.parametrize("by_tokens", [False, True])
+def test_tensor_parallelism_follows_a_weight_through_its_cast(config, options, by_tokens):
+    whole = step_of(config(), **options)[1]
+    split = step_of(config(), tensor_parallel=4, sequence_parallel=by_tokens, **options)[1]
+    verify(split.graph)
+    for name in "macs", "parameters":  # an adapter's narrow side stays whole
+        assert total(split, name) * 4 == pytest.approx(total(whole, name), rel=0.05)
+
+
+def test_utilisation_counts_two_products_for_a_quantised_weight(config):
+    lora, qlora = (scenario(train=name).fit(config()).expected for name in ("lora", "qlora"))
+    work = [it["mfu"].estimate * it["time_ms"].estimate for it in (lora, qlora)]
+    assert work[0] == pytest.approx(work[1])
+
+
 def test_the_bubble_is_that_of_1f1b(config):
     options = {"pipeline_parallel": 4, "grad_accumulation": 12, "optimizer": "sgd"}
     expected = scenario(**options).fit(config(num_hidden_layers=64)).expected
@@ -291,6 +307,7 @@ def test_float8_takes_the_three_products_of_the_blocks_linear_layers(config):
     products = [node.op for node in narrow.graph.nodes if isinstance(node.op, ops.Contraction)]
     in_float8 = [op for op in products if {dtype.bits for dtype in op.operands} == {8}]
     assert sum(op.m * op.n * op.k for op in in_float8) == 3 * TOKENS * LAYERS * LINEAR
+    assert not scenario(settings={"float8": True}).analyze(config(attention_bias=True)).gaps
     for name in "macs", "weight_bytes":
         assert total(narrow, name) == total(plain, name)
 

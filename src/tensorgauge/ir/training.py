@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from tensorgauge.ir import ops
 from tensorgauge.ir.graph import Graph, Node, Value
 
 GRADIENT_SUFFIX = ".grad"  # a gradient's storage is named after its weight
@@ -76,6 +77,9 @@ def weights_behind(graph: Graph) -> dict[Value, Value]:
     """Map each weight, and each view or cast of one, to that weight."""
     found = {value: value for value in graph.stored if value.role == "weight"}
     for node in graph.nodes:
-        if len(node.inputs) == 1 and node.inputs[0] in found and not node.op.traits.arithmetic:
+        if len(node.inputs) != 1 or node.inputs[0] not in found:
+            continue
+        is_cast = isinstance(node.op, ops.Elementwise) and node.op.function == "cast"
+        if is_cast or not node.op.traits.arithmetic:
             found.update(dict.fromkeys(node.outputs, found[node.inputs[0]]))
     return found

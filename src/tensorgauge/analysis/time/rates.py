@@ -36,6 +36,8 @@ def matrix_peak(device: Device, *operands: DType, written_as: Sequence[DType] = 
 
 def vector_peak(device: Device, *operands: DType) -> Peak:
     """Return the peak rate of vector arithmetic, which may run in any operand's type."""
+    if device.backend == "cuda":  # which has float8 only in its matrix units
+        operands = tuple(dtype for dtype in operands if dtype.bits != 8) or operands
     keys = [_key(dtype) for dtype in operands or (UNKNOWN,)]
     # A narrow type whose rate is not stated may be the faster one.
     narrowest = _key(min(operands, key=lambda dtype: dtype.bits or 0, default=UNKNOWN))
