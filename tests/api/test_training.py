@@ -121,6 +121,13 @@ def test_a_few_layers_give_the_peak_of_all(config, options):
     assert run.peak_bytes(DIMS) == ledger_of(summary).total.value
 
 
+def test_a_compiled_step_whose_last_sum_is_never_read(config):
+    options = {"train": "qlora", "checkpointing": True, "settings": {"compile": True}}
+    _, summary = step_of(config(model_type="gpt_neox", num_hidden_layers=2), **options)
+    verify(summary.graph)
+    assert not summary.gaps
+
+
 def test_layers_of_two_kinds_match_a_trace_of_the_whole_model(config):
     changes = {"model_type": "qwen3_moe", "head_dim": 16, "decoder_sparse_step": 3}
     changes |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}

@@ -125,6 +125,7 @@ class _Scheduler:
         # The last write to a tensor from outside stays, though nothing may read it under that name.
         kept = set({v.base: v for v in updates if v.base not in made}.values())
         kept.update(value for value in made if self._uses[value] > uses[value])
+        kept = kept or set(nodes[-1].outputs[:1])  # nothing reads it, but a kernel has a result
         kept.update([value.base for value in kept if value.base in made])
         named_inside = Counter(value.base for value in made)
         kept.update(value for value in made if self._bases[value] > named_inside[value])
@@ -139,7 +140,7 @@ class _Scheduler:
             main,
             op=ops.Fused(tuple(parts)),
             inputs=tuple(value for value in uses if value not in made),
-            outputs=tuple(value for value in made if value in kept) or nodes[-1].outputs[:1],
+            outputs=tuple(value for value in made if value in kept),
             native=NATIVE,
             details=NO_DETAILS,
         )
