@@ -143,6 +143,22 @@ def test_layers_of_two_kinds_match_a_trace_of_the_whole_model(config):
     assert run.peak_bytes(DIMS) == pytest.approx(expected.fit().total_bytes.value, rel=0.001)
 
 
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_the_terms_are_those_of_a_trace_of_the_whole_model(config, checkpointing):
+    changes, options = {"vocab_size": 8192}, {"checkpointing": checkpointing, "optimizer": "sgd"}
+    with torch.device("meta"):
+        whole = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model(**LLAMA | changes, use_cache=False)
+        )
+    tokens = torch.zeros(2, 96, dtype=torch.long)
+    fits = (
+        scenario(dims=None, **options).fit(whole, input_ids=tokens, labels=tokens.clone()),
+        scenario(**options).fit(config(**changes)),
+    )
+    expected, ours = (fit._forecast.memory_terms["saved_activations"].estimate for fit in fits)
+    assert ours == pytest.approx(expected, rel=0.001)
+
+
 def test_no_new_trace_for_another_size_layout_or_optimizer(config, monkeypatch):
     step_of(config())
     monkeypatch.setattr(live, "read", None)

@@ -152,6 +152,8 @@ class _Copier:
         for value, result in zip(wanted, results.get((its_template, phase), ()), strict=True):
             own[value] = theirs[result]
             own[storage_of(value)] = storage_of(theirs[result])  # gradients are summed in place
+            if phase == "forward" and storage_of(value).term:  # it is the reader that saves it
+                own[storage_of(value)].term = storage_of(value).term
 
     def _find(self, value: Value, layer: int | None) -> Value:
         return self._map_of(layer).get(value) or self._shared.get(value, value)
