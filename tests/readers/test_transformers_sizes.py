@@ -10,8 +10,12 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers.integrations import moe
 
 import tensorgauge
+from tensorgauge.api import advising
 from tensorgauge.api.setup import Call, Setup
+from tensorgauge.errors import UsageError
+from tensorgauge.ir.verify import verify
 from tensorgauge.readers.torch.trace import live
+from tensorgauge.readers.transformers import tracing
 
 SMALL = {"hidden_size": 64, "num_hidden_layers": 2, "vocab_size": 256, "dtype": "float32"}
 ATTENTION = {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 128}
@@ -24,6 +28,12 @@ DELTA |= {"layer_types": ["linear_attention"] * 2}
 DELTA |= {f"linear_{part}_head_dim": 32 for part in ("key", "value")}
 DELTA |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
 MOE = SMALL | ATTENTION | EXPERTS | {"model_type": "qwen3_moe"}
+SPARSE = SMALL | ATTENTION | {"model_type": "glm_moe_dsa", "num_key_value_heads": 4}
+SPARSE |= {"kv_lora_rank": 16, "q_lora_rank": 16, "v_head_dim": 32}
+SPARSE |= {"qk_rope_head_dim": 16, "qk_nope_head_dim": 16}
+SPARSE |= {"index_topk": 256, "index_head_dim": 32, "index_n_heads": 2}
+SPARSE |= {"num_hidden_layers": 12, "first_k_dense_replace": 12}
+SPARSE |= {"indexer_types": ["full"] * 3 + ["shared", "shared", "full"] * 3}
 
 
 def real_model(stated):
@@ -89,6 +99,69 @@ def test_the_experts_sum_in_chunks_from_any_size_on(tmp_path, monkeypatch):
     monkeypatch.setattr(live, "read", None)
     for context in 64, 1000:
         assert our_peak(path, 1, context) == pytest.approx(real_peak(stated, 1, context), rel=0.02)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_layers_that_share_a_selection_of_keys_are_traced_once(
+    checkpointing, tmp_path, monkeypatch
+):
+    path, options = saved(SPARSE, tmp_path), {"checkpointing": checkpointing, "optimizer": "sgd"}
+    options["settings"] = {"max_grad_norm": 1}  # the default for a config alone
+    with torch.device("meta"):
+        whole = real_model(SPARSE)
+    tokens = torch.zeros(2, 320, dtype=torch.long)
+    live_model = scenario(2, None, dims=None, **options)
+    expected = live_model.analyze(whole, input_ids=tokens, labels=tokens.clone())
+    run = Setup(scenario(2, 256, **options)).training_run(Call(path))
+    assert run.model.at({}).stack
+
+    monkeypatch.setattr(live, "read", None)
+    report = scenario(2, 320, **options).analyze(path)
+    assert (report.macs, report.flops) == (expected.macs, expected.flops)
+    assert report.fit().total_bytes.value == expected.fit().total_bytes.value
+    folded = run.peak_bytes({"batch": 2, "context": 320})
+    assert folded == pytest.approx(expected.fit().total_bytes.value, rel=0.02)
+    for stage_count in 2, 3, 4:
+        piped = scenario(2, 320, pipeline_parallel=stage_count, **options)
+        verify(Setup(piped).training_run(Call(path)).graph(piped.dims))
+
+
+def test_sparse_attention_on_either_side_of_the_keys_that_it_selects(tmp_path):
+    stated = SPARSE | {"num_hidden_layers": 2, "indexer_types": ["full", "shared"]}
+    path = saved(stated, tmp_path)
+    for context in 100, 400:
+        assert our_peak(path, 2, context) == pytest.approx(real_peak(stated, 2, context), rel=0.02)
+
+
+def test_a_large_trace_is_not_taken_for_a_loop(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracing, "_MOST_NODES", 10)
+    path = saved(MOE | {"vocab_size": 264}, tmp_path)
+    our_peak(path, 1, 8)
+    monkeypatch.setattr(live, "read", None)
+    assert our_peak(path, 2, 300) > our_peak(path, 1, 300)
+
+
+def test_a_loop_over_the_tokens_is_never_traced_at_the_long_example(tmp_path, monkeypatch):
+    stated = SMALL | ATTENTION | {"model_type": "recurrent_gemma", "lru_width": 64}
+    stated |= {"num_hidden_layers": 1, "head_dim": 16}
+    lengths, read = [], live.read
+
+    def noted(model, inputs, *rest):
+        lengths.append(inputs[0].shape[1])
+        return read(model, inputs, *rest)
+
+    monkeypatch.setattr(live, "read", noted)
+    with pytest.raises(UsageError, match="loops over the length"):
+        scenario(1, None).analyze(saved(stated, tmp_path))
+    assert max(lengths) < 256
+
+
+def test_fit_leaves_a_slow_search_to_advise(tmp_path, monkeypatch):
+    path, too_small = saved(MOE, tmp_path), scenario(64, 512, memory="200MiB")
+    assert "It fits" in str(too_small.fit(path))
+    monkeypatch.setattr(advising.training, "_MOST_QUICK_NODES", 100)
+    monkeypatch.setattr(advising, "search", None)
+    assert str(too_small.fit(path)).rstrip().endswith("searches for what to change.")
 
 
 def test_a_config_that_transformers_saved_with_an_infinity(tmp_path):

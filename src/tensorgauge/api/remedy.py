@@ -23,7 +23,7 @@ def add_remedy(report: FitReport, setup: Setup, call: Call) -> None:
     @cache
     def remedy() -> str:
         try:
-            return _from_figures(report, setup) or _searched(setup, call)
+            return _from_figures(report, setup) or _searched(setup, call) or _POINTER
         except TensorGaugeError:  # the verdict stands, though the model can no longer be read
             return _POINTER
 
@@ -55,7 +55,7 @@ def _from_figures(report: FitReport, setup: Setup) -> str | None:
     )
 
 
-def _searched(setup: Setup, call: Call) -> str:
+def _searched(setup: Setup, call: Call) -> str | None:
     from tensorgauge.api.advising import best_remedy
 
     return best_remedy(setup, call)

@@ -1,5 +1,6 @@
 """Closed forms against the operations that plain versions of the algorithms really do."""
 
+from bisect import bisect_left
 from collections import Counter
 
 import pytest
@@ -124,6 +125,17 @@ def test_eliminations_are_counted_to_the_last_operation(name):
             work = arithmetic(Routine(name, 3, m, n))
             flops, roots = counted(ALGORITHMS[name], m, n)
             assert (work.flops.value, work.transcendentals.value) == (3 * flops, 3 * roots)
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 8, 100])
+def test_a_search_takes_the_comparisons_of_the_longest_bisection(length):
+    def comparisons(value):
+        seen = []
+        bisect_left(range(length), value, key=lambda item: seen.append(item) or item)
+        return len(seen)
+
+    most = max(map(comparisons, range(length + 1)))
+    assert arithmetic(Routine("search", 3, length)).flops.value == 3 * most
 
 
 @pytest.mark.parametrize(("m", "n"), [(90, 90), (150, 60), (60, 150)])

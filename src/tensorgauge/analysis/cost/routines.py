@@ -102,6 +102,7 @@ ROUTINES: dict[str, Callable[[Routine], Work]] = {
     "fft": _fft,
     "sort": lambda op: _times_log2(op, op.m, op.m),  # the comparisons of a merge sort
     "top_k": lambda op: _times_log2(op, sym.maximum(op.m - 1, 0), op.n + 1),  # a heap of n
+    "search": lambda op: _times_log2(op, 1, op.m + 1),  # a bisection
     "lu": _direct(_lu),
     "det": _direct(lambda m, n: _lu(m, m) + m - 1),
     "solve": _direct(lambda m, n: _lu(m, m) + (2 * m - 1) * m * n),

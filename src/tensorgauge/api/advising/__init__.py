@@ -84,10 +84,12 @@ def search(job: Job, most: int, progress: Progress = lambda _: None) -> Found:
     return found
 
 
-def best_remedy(setup: Setup, call: Call) -> str:
-    """Return the best way to make a job fit, as a sentence."""
+def best_remedy(setup: Setup, call: Call) -> str | None:
+    """Return the best way to make a job fit, as a sentence, unless that would take minutes."""
     with collector_paused():
         job = open_job(setup, call)
+        if job.is_slow:
+            return None
         found = search(job, 1)
     best = next(iter(found.options), found.nearest)
     sentence = remedy_sentence(job.outline(found.stated), job.outline(best) if best else None)

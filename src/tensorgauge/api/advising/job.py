@@ -35,6 +35,7 @@ class Job(ABC):
 
     most_devices = 1  # unless the user says
     spends_devices = False  # on speed, in an option of its own
+    is_slow = False  # its search takes minutes, so only `advise` runs it
     name: str  # of the model; these are set by `judge`
     assumed: Mapping[str, int] = {}
 

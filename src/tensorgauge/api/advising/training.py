@@ -27,6 +27,7 @@ _SPLITS = ("tensor_parallel", "pipeline_parallel")
 _MICRO_BATCHES_A_STAGE = 8  # which leave a pipeline idle for under an eighth of a step
 _LAYER_TRIALS = 640  # a trial's cost grows with the layers, so this bounds a search's time
 _DEEP = 48  # layers, past which an alteration is shown at its leanest and not at its fastest
+_MOST_QUICK_NODES = 8000  # in a trace. Each trial transforms them, and each method traces them
 _CHECKPOINTING = Change("checkpointing", {"checkpointing": True})
 _METHODS = {"lora": "LoRA", "qlora": "QLoRA"}
 
@@ -246,7 +247,9 @@ class ConfigTrainingJob(TrainingJob):
             layered = run.model.at(run.outline.bound).layers
             self.name, self.assumed = run.outline.name, assume_dimensions(run.outline)
             self.layers = len(layered.kinds)
-            weights = [v.type for v in layered.build({}, [0]).stored if v.role == "weight"]
+            trace = layered.build({}, layered.one_of_each_kind())
+            self.is_slow = len(trace.nodes) > _MOST_QUICK_NODES
+            weights = [v.type for v in trace.stored if v.role == "weight"]
             self.is_float32 = all(weight.dtype.name == "float32" for weight in weights)
         if setup.runtime is None:
             return self.with_cost(

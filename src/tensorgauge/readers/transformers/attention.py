@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -31,6 +32,13 @@ def window_of(config: Any) -> int | None:
         return None
     sizes = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
     return next((size for size in sizes if isinstance(size, int) and size > 1), None)
+
+
+def selection_of(config: Any) -> int | None:
+    """Return how many keys sparse attention selects for a query. Shorter sequences are padded."""
+    config = config.get_text_config()
+    blocks = (getattr(config, key, None) or 0 for key in ("index_topk_blocks", "index_block_size"))
+    return getattr(config, "index_topk", None) or math.prod(blocks) or None
 
 
 def choose(model: Any, wanted: str | None, kernels: Kernels | None, is_16_bit: bool) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -153,14 +154,15 @@ def _structure(layer: Any) -> tuple[Any, ...]:
 
 def keep_layers(stack: Stack, kept: list[int]) -> None:
     """Make every other layer pass its input on, and hold no weights. Indices stay as they are."""
-    extras: list[int | None] = [None]  # how many results follow the hidden state, if it is a tuple
+    extras: list[Callable[[], Any]] | None = None  # what follows the hidden state in a tuple
 
     def note_result(_module: Any, _args: Any, result: Any) -> None:
-        extras[0] = len(result) - 1 if isinstance(result, tuple) else None
+        nonlocal extras
+        extras = list(map(_if_indices, result[1:])) if isinstance(result, tuple) else None
 
     def pass_on(*args: Any, **kwargs: Any) -> Any:
         hidden = args[0] if args else kwargs["hidden_states"]
-        return hidden if extras[0] is None else (hidden, *[None] * extras[0])
+        return hidden if extras is None else (hidden, *(extra() for extra in extras))
 
     for index, layer in enumerate(stack.layers):
         if index in kept:
@@ -174,3 +176,9 @@ def keep_layers(stack: Stack, kept: list[int]) -> None:
         for name, _ in parts:
             setattr(layer, name, None)
         layer.forward, layer.gradient_checkpointing = pass_on, False
+
+
+def _if_indices(result: Any) -> Callable[[], Any]:
+    """Later layers may reuse a selection of keys. A strong reference would lengthen its life."""
+    is_indices = isinstance(result, torch.Tensor) and not result.is_floating_point()
+    return weakref.ref(result) if is_indices else lambda: None

@@ -60,10 +60,25 @@ class _Parts:
                         self.readers.setdefault(value, set()).add(layer)
                 for value in node.outputs:
                     self.owner[value], self.made_in[value] = layer, phase
+        self.selections = self._selections()
         for value, phase in self.made_in.items():
             layer = self.owner[value]
-            if value in self.readers and (layer is not None or phase == "backward"):
+            is_result = value in self.readers and value is not self.selections.get(layer)
+            if is_result and (layer is not None or phase == "backward"):
                 self.results.setdefault((layer, phase), []).append(value)
+
+    def _selections(self) -> dict[int | None, Value]:
+        """Return the indices that a layer leaves for those after it, until one makes new ones."""
+        made = {
+            (layer, node.scope.removeprefix(f"{self.stack}/{layer}"), node.native, it.type): it
+            for layer in self.traced
+            for node in self.nodes.get((layer, "forward"), ())
+            for it in node.outputs
+            if it.type.dtype.kind == "int"
+        }
+        # A layer that has no reader in the trace makes its own in the same place.
+        shared = next((key[1:] for key, value in made.items() if value in self.readers), None)
+        return {key[0]: value for key, value in made.items() if key[1:] == shared}
 
     def _layer(self, block: str) -> int | None:
         stack, _, number = block.rpartition("/")
@@ -154,6 +169,18 @@ class _Copier:
             own[storage_of(value)] = storage_of(theirs[result])  # gradients are summed in place
             if phase == "forward" and storage_of(value).term:  # it is the reader that saves it
                 own[storage_of(value)].term = storage_of(value).term
+        if phase == "forward":
+            self._share_selection(layer)
+
+    def _share_selection(self, layer: int | None) -> None:
+        """Let `layer` read the latest selection, in place of any other layer's in the trace."""
+        selections, own = self._parts.selections, self._map_of(layer)
+        earlier = (n for n in reversed(self._layers) if layer is None or n < layer)
+        giver = next((n for n in earlier if self._templates[n] in selections), None)
+        if giver is not None:
+            latest = self._copies[giver][selections[self._templates[giver]]]
+            for value in selections.values():
+                own[storage_of(value)], own[value] = storage_of(latest), latest
 
     def _find(self, value: Value, layer: int | None) -> Value:
         return self._map_of(layer).get(value) or self._shared.get(value, value)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -33,7 +35,7 @@ SOURCE = "transformers"
 # With these lengths no two formulas of `generalizing` have the same ratio.
 _EXAMPLE_BATCHES, _EXAMPLE_LENGTHS = (3, 31), (137, 4931)
 _LENGTH_UNDER_512 = 503  # for a model with a table of positions
-_MOST_NODES = 3000  # more in a few layers come from a loop over the length
+_MOST_NODES = 3000  # more in a few layers may come from a loop over the length
 _FLASH_NOTE = (
     "Sliding layers are counted with FlashAttention, which takes their window. With "
     "attn_implementation=sdpa, transformers builds a square mask for them instead."
@@ -94,21 +96,24 @@ def traced_model(
 
 
 def _example_lengths(request: _Request, context: int | None) -> tuple[int, int]:
-    """Return two lengths on the same side of the model's window as `context`."""
+    """Return two lengths on the same side as `context` of each of the model's thresholds."""
+    thresholds = _thresholds(request)
+    start = max((n for n in thresholds if context is None or n <= context), default=0)
+    room = min((n - start for n in thresholds if n > start), default=sys.maxsize)
     short, long = _EXAMPLE_LENGTHS
-    window = _masked_from(request) if request.recipe.attention != attention.FLASH else None
-    if window and (context is None or context >= window):
-        return window + short, window + long
-    if window and window <= long:
-        return min(short, max(window // 2 + 1, 2)), max(window - 1, 2)
-    return short, long
+    if room <= long:
+        short, long = min(short, max(room // 2 + 1, 2)), max(room - 1, 2)
+    return start + short, start + long
 
 
 @lru_cache(maxsize=32)
-def _masked_from(request: _Request) -> int | None:
+def _thresholds(request: _Request) -> tuple[int, ...]:
+    """Return the lengths from which attention runs other operators."""
     with isolated():
-        window = attention.window_of(models.build_config(json.loads(request.config)))
-        return window if window and _prepared(request)[1] == "sdpa" else None
+        config = models.build_config(json.loads(request.config))
+        window = attention.window_of(config)
+        is_masked = window and _prepared(request)[1] == "sdpa"
+        return tuple(filter(None, (is_masked and window, attention.selection_of(config))))
 
 
 @lru_cache(maxsize=32)
@@ -201,15 +206,14 @@ def _over_sizes(lengths: tuple[int, int], model: Any, run: _Run) -> tuple[Graph,
     with without_loops(model) as loops:
         short, long = lengths
         first = run(few, short)
-        if len(first.nodes) > _MOST_NODES and not loops.scans:  # a long example could take minutes
-            long = min(long, short + 74)
+        if _may_loop(first) and not loops.scans:  # then the long example could take minutes
+            _check_alike(first, _or_sized(run, few, short + 74))
         try:
             second = run(many, long)
         except InputError:
             long = min(long, _LENGTH_UNDER_512)
             second = _or_sized(run, many, long)
-    if len(first.nodes) != len(second.nodes):
-        raise _Sized(loops=len(second.nodes) > max(_MOST_NODES, len(first.nodes) * 5 // 4))
+    _check_alike(first, second)
     sizes = ({"batch": few, "context": short}, {"batch": many, "context": long})
     try:
         graph = generalize(first, second, sizes)
@@ -217,6 +221,17 @@ def _over_sizes(lengths: tuple[int, int], model: Any, run: _Run) -> tuple[Graph,
         raise _Sized from None
     loops.mark(graph)
     return graph, loops.least_context
+
+
+def _may_loop(graph: Graph) -> bool:
+    """Whether a module runs one operator about as often as the short example has tokens."""
+    runs = Counter((node.scope, node.native) for node in graph.nodes if node.phase == "forward")
+    return max(runs.values()) > _EXAMPLE_LENGTHS[0] // 2
+
+
+def _check_alike(short: Graph, long: Graph) -> None:
+    if len(short.nodes) != len(long.nodes):
+        raise _Sized(loops=len(long.nodes) > max(_MOST_NODES, len(short.nodes) * 5 // 4))
 
 
 def _or_sized(run: _Run, batch: int, context: int) -> Graph:

@@ -142,10 +142,7 @@ def _diff(call: Call) -> ops.Op:
 
 def _bisect(boundaries: int) -> Rule:
     def rule(call: Call) -> ops.Op:
-        length = call.shape(boundaries)[-1]
-        if isinstance(length, int):
-            return ops.fuse(*call.each("compare", call.out_size * length.bit_length()))
-        return ops.Routine("search", call.out_size, length, 1, call.kind)
+        return ops.Routine("search", call.out_size, call.shape(boundaries)[-1], 1, call.kind)
 
     return rule
 
