@@ -20,6 +20,7 @@ class Target(NamedTuple):
     capability: tuple[int, int] = _AMPERE  # CUDA's compute capability
     multiprocessors: int = 108  # an A100's
     notes: tuple[str, ...] = ()
+    simd: str = ""  # a CPU's widest vector instructions
 
     @property
     def threads(self) -> int:
@@ -61,7 +62,7 @@ def _backend_of(device: Device | None) -> Target:
     if device.backend == "mps":
         return Target("mps", notes=("The operators are the CPU's; Metal's kernels differ.",))
     if device.backend == "cpu":
-        return Target("cpu")
+        return Target("cpu", simd=device.simd)
     if not device.backend:
         like_gpu = bool(device.capability) or not {"tf32", "float16"}.isdisjoint(device.matrix)
         guess = Target("cuda", device.capability or _AMPERE) if like_gpu else Target("cpu")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from math import prod
+from operator import gt
 from typing import Any
 
 from tensorgauge._util.units import MIB, round_up
@@ -171,12 +172,21 @@ def _onednn_convolution(node: Node, target: Target) -> int:
     op, data, result, weights = _conv_operands(node)
     is_gradient = node.native.endswith("_backward")
     if _is_channels_last(node):
-        # Wide depthwise filters have no direct kernel for their gradient. Measured on x86-64.
         is_wide = is_gradient and 1 < op.groups == op.in_channels and max(op.kernel) > 3
-        return weights * (257 if is_wide else 1)
+        return weights * (1 + is_wide * _depthwise_padding(op, target))
     if is_gradient:
         return data + result + weights
     return max(data + weights, result)
+
+
+def _depthwise_padding(op: ops.Conv, target: Target) -> int:
+    """Return by how much a wide depthwise filter's gradient is padded, as measured on x86-64.
+
+    Both channel axes fill a vector. With AVX2, a filter larger than its input is unfolded instead.
+    """
+    if target.simd != "avx2":
+        return 16 * 16
+    return 0 if any(map(gt, op.kernel, op.input)) else 8 * 8
 
 
 _EVERYWHERE: Mapping[str, _Rule] = {
