@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from tensorgauge.errors import UsageError
@@ -13,6 +14,13 @@ _AMOUNT = r"(\d{1,30}(?:\.\d{0,30})?(?:e\+?\d{1,2})?|\.\d{1,30})\s*(?:([kmgtpe])
 
 def round_up(size: int, multiple: int) -> int:
     return size + -size % multiple
+
+
+def divisors(*counts: int) -> list[int]:
+    """Return the numbers that divide all of `counts`, in rising order."""
+    common = math.gcd(*counts) or 1
+    small = [n for n in range(1, math.isqrt(common) + 1) if common % n == 0]
+    return sorted({*small, *(common // n for n in small)})
 
 
 def parse_amount(text: str) -> int:

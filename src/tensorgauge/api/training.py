@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensorgauge._util.gc_pause import collector_paused
 from tensorgauge._util.records import replace
+from tensorgauge._util.units import divisors
 from tensorgauge.analysis.fit.assumptions import assume_dimensions, stated_limit
 from tensorgauge.analysis.fit.interpolation import largest_within
 from tensorgauge.analysis.fit.runs import check_run
@@ -253,10 +254,8 @@ def _distinct_stages(traced: TracedModel, small: Graph, layout: Layout) -> list[
     else:
         kinds = layer_blocks(small) if stages > 1 else ()
     if stages > 1 and (not kinds or len(kinds) % stages):
-        valid = ", ".join(str(n) for n in range(1, len(kinds) + 1) if len(kinds) % n == 0)
-        raise UsageError(
-            f"{len(kinds)} layers cannot be split into {stages} stages; try {valid or 1}"
-        )
+        valid = ", ".join(map(str, divisors(len(kinds))))
+        raise UsageError(f"{len(kinds)} layers cannot be split into {stages} stages; try {valid}")
     size = len(kinds) // stages
     keys = [
         (n in (0, stages - 1) and n + 1, *kinds[n * size : (n + 1) * size]) for n in range(stages)

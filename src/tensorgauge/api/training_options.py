@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tensorgauge._util.units import MIB, parse_amount
+from tensorgauge._util.units import MIB, divisors, parse_amount
 from tensorgauge.errors import UsageError, did_you_mean
 from tensorgauge.ir.dtypes import FLOAT32
 from tensorgauge.readers.common.dtype_names import find_dtype
@@ -152,7 +152,7 @@ class TrainingOptions:
 
 
 def _divisors(count: int) -> str:
-    return ", ".join(str(n) for n in range(1, count + 1) if count % n == 0)
+    return ", ".join(map(str, divisors(count)))
 
 
 def _modules(given: object) -> bool | tuple[str, ...]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from tensorgauge import sym
 from tensorgauge._util.records import replace
 from tensorgauge._util.units import MIB
 from tensorgauge.ir import DType, Graph, Value, ops
@@ -101,10 +100,8 @@ class _Reducer:
         slots = [self._slots[weight] for weight in weights]
         results = [view_of(slot, f"{slot.name}.reduced") for slot in slots]
         self._reduced.update(zip(weights, results, strict=True))
-        elements = sym.total(map(elements_of, weights))
-        op = ops.Collective(function, self._devices, elements, dtype.bits or 0, axis=self._axis)
         name = f"{weights[-1].name}.{function}"
-        self._rewriter.add(name, op, slots, results, f"c10d.{function}")
+        self._rewriter.exchange(name, function, self._axis, self._devices, slots, results)
 
     def _copy_back(self) -> None:
         """DDP waits for every bucket when the backward pass has ended."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 
 from tensorgauge._util.records import replace
+from tensorgauge._util.units import divisors
 from tensorgauge.errors import UsageError
 from tensorgauge.ir import Graph, Node, Value
 from tensorgauge.ir.training import EXPERT_AXIS, gradients_of, storage_of, weights_behind
@@ -39,8 +40,7 @@ def check_experts(graph: Graph, degree: int) -> None:
             f"--expert-parallel needs experts that run as grouped products; {graph.name} has none"
         )
     if uneven := [count for count in counts if count % degree]:
-        most = min(count for count in counts if isinstance(count, int))
-        valid = (str(n) for n in range(1, most + 1) if all(count % n == 0 for count in counts))
+        valid = map(str, divisors(*(count for count in counts if isinstance(count, int))))
         raise UsageError(
             f"{uneven[0]} experts cannot be split {degree} ways; try {', '.join(valid)}"
         )

@@ -243,12 +243,10 @@ class _Stepper:
                 self._orthogonalize(optimizer, weights[0], tensors[0])
             self._launch(optimizer, kernel, name, tensors)
         if peers:
-            elements = sym.total(elements_of(own["weight"]) for own in tensors)
-            bits = weights[0].type.dtype.bits or 0
-            op = ops.Collective("all_gather", shares, elements, bits, axis=peers.axis)
             updated = [own.get("narrow", own["weight"]) for own in tensors]
             wholes = [view_of(weight, f"{weight.name}.updated") for weight in weights]
-            self._rewriter.add(f"{label}.all_gather", op, updated, wholes, "c10d.all_gather")
+            name = f"{label}.all_gather"
+            self._rewriter.exchange(name, "all_gather", peers.axis, shares, updated, wholes)
             self._held += wholes
 
     def _kernels(self, optimizer: Optimizer) -> Iterator[Kernel]:

@@ -7,10 +7,10 @@ of an MLP. It must join no residual stream, and take no norm over all of its fea
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tensorgauge._util.units import divisors
 from tensorgauge.ir import Graph, Node, Value, ops
 from tensorgauge.ir.graph import SCALES_TERM
 from tensorgauge.ir.products import factors
@@ -27,9 +27,7 @@ class TensorPlan(NamedTuple):
     counts: dict[tuple[int, str], None]  # what the degree must divide, such as (32, "heads")
 
     def degrees(self) -> list[int]:
-        common = math.gcd(*(count for count, _ in self.counts)) or 1
-        small = [n for n in range(1, math.isqrt(common) + 1) if common % n == 0]
-        return sorted({*small, *(common // n for n in small)})
+        return divisors(*(count for count, _ in self.counts))
 
 
 class _Product(NamedTuple):

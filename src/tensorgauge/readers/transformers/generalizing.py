@@ -49,17 +49,14 @@ class _Solver:
         blocks = [sym.ceildiv(context, n) for n in _BLOCKS]
         lengths: list[Dim] = [1, context, *(context + n for n in _OFFSETS), *blocks]
         lengths += (count + 1 for count in blocks[-3:])  # a scan's states, with the first
-        at_examples = [[int(sym.substitute(it, at)) for at in sizes] for it in lengths]  # type: ignore[arg-type]
-        batches = ((1, (1, 1)), (batch, tuple(at["batch"] for at in sizes)))
+        factors = (batch, *lengths)
+        first, second = ({it: int(sym.substitute(it, at)) for it in factors} for at in sizes)  # type: ignore[arg-type]
         # The factors of each formula, with its value in the first trace.
         self._by_ratio: dict[Fraction, list[tuple[tuple[Dim, ...], int]]] = {}
-        for one, other in combinations_with_replacement(range(len(lengths)), 2):
-            for factor, values in batches:
-                ours, theirs = map(
-                    math.prod, zip(values, *(at_examples[n] for n in (one, other)), strict=True)
-                )
-                found = self._by_ratio.setdefault(Fraction(ours, theirs), [])
-                found.append(((factor, lengths[one], lengths[other]), ours))
+        for pair in combinations_with_replacement(lengths, 2):
+            for formula in (pair, (batch, *pair)):
+                ours, theirs = (math.prod(at[it] for it in formula) for at in (first, second))
+                self._by_ratio.setdefault(Fraction(ours, theirs), []).append((formula, ours))
         self._solved: dict[tuple[Any, Any], Any] = {}
 
     def solve(self, ours: Any, theirs: Any) -> Any:

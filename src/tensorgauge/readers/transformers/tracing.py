@@ -112,7 +112,7 @@ def _thresholds(request: _Request) -> tuple[int, ...]:
     with isolated():
         config = models.build_config(json.loads(request.config))
         window = attention.window_of(config)
-        is_masked = window and _prepared(request)[1] == "sdpa"
+        is_masked = window and (request.recipe.attention or _prepared(request)[1]) == "sdpa"
         return tuple(filter(None, (is_masked and window, attention.selection_of(config))))
 
 
