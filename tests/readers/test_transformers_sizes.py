@@ -133,8 +133,8 @@ def test_sparse_attention_on_either_side_of_the_keys_that_it_selects(tmp_path):
         assert our_peak(path, 2, context) == pytest.approx(real_peak(stated, 2, context), rel=0.02)
 
 
-def test_a_large_trace_is_not_taken_for_a_loop(tmp_path, monkeypatch):
-    monkeypatch.setattr(tracing, "_MOST_NODES", 10)
+def test_a_model_that_only_seems_to_loop_is_still_traced_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracing, "_may_loop", lambda _graph: True)
     path = saved(MOE | {"vocab_size": 264}, tmp_path)
     our_peak(path, 1, 8)
     monkeypatch.setattr(live, "read", None)

@@ -50,6 +50,8 @@ def test_every_value_is_still_made_before_it_is_read(name, training):
     eager, compiled = (analyze(model, x, training=training, compile=on) for on in (False, True))
     verify(compiled._summary.graph)
     assert compiled.macs == eager.macs
+    redone = compiled.flops.value - eager.flops.value  # by the backward pass, to save less
+    assert redone >= 0 if training else redone == 0
     assert len(kernels(compiled)) < len(kernels(eager))
 
 
